@@ -1,0 +1,23 @@
+"""Layers in plain PyTorch. They take N x C x H x W maps and are fastest channels-last."""
+
+from pl_gans.layers.folding import folded
+from pl_gans.layers.gating import GatedLinearUnit, SkipLayerExcitation
+from pl_gans.layers.noise import NoiseInjection, fixed_noise
+from pl_gans.layers.spectral import (
+    SpectralConvolution,
+    SpectralLayer,
+    SpectralProjection,
+    SpectralUpsampling,
+)
+
+__all__ = [
+    "GatedLinearUnit",
+    "NoiseInjection",
+    "SkipLayerExcitation",
+    "SpectralConvolution",
+    "SpectralLayer",
+    "SpectralProjection",
+    "SpectralUpsampling",
+    "fixed_noise",
+    "folded",
+]

@@ -1,0 +1,43 @@
+"""Per-pixel noise, and a way to fix it image by image."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class NoiseInjection(nn.Module):
+    """Adds one plane of N(0, 1) noise per image, times a learned strength that starts at 0.
+
+    It works in place on maps of the given (height, width), and draws afresh on every call
+    outside `fixed_noise`.
+    """
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.size = size
+        self.strength = nn.Parameter(torch.zeros(1))
+        self.fixed: Tensor | None = None
+
+    def forward(self, features: Tensor) -> Tensor:
+        noise = self.fixed
+        if noise is None:
+            shape = (len(features), 1, *self.size)
+            noise = torch.randn(shape, dtype=self.strength.dtype, device=features.device)
+        return features.add_((self.strength * noise).to(features.dtype))
+
+
+@contextmanager
+def fixed_noise(network: nn.Module, streams: Sequence[np.random.Generator]) -> Iterator[None]:
+    """Give image i of a batch the noise of `streams[i]`. A single stream serves all images."""
+    layers = [layer for layer in network.modules() if isinstance(layer, NoiseInjection)]
+    for layer in layers:
+        planes = [stream.standard_normal((1, *layer.size), np.float32) for stream in streams]
+        layer.fixed = torch.from_numpy(np.stack(planes)).to(layer.strength.device)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.fixed = None

@@ -1,0 +1,138 @@
+"""Spectrally normalised convolutions that keep maps, kernels and gradients channels-last."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class _DivideBySingularValue(torch.autograd.Function):
+    """`matrix * gain / (left @ matrix @ right)`, with the vectors held constant.
+
+    Autograd's own backward for this makes six temporaries of the weight's size; this makes one.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, matrix: Tensor, left: Tensor, right: Tensor, value: Tensor, gain: float
+    ) -> Tensor:
+        context.save_for_backward(matrix, left, right, value)
+        context.gain = gain
+        return matrix * (gain / value)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        matrix, left, right, value = context.saved_tensors
+        with torch.autocast(matrix.device.type, enabled=False):
+            factor = context.gain / value
+            pull = -factor / value * torch.dot(gradient.flatten(), matrix.flatten())
+            return (gradient * factor).addr_(left * pull, right), None, None, None, None
+
+
+class SpectralLayer(nn.Module):
+    """A bias-free kernel, divided by its largest singular value whenever it is used.
+
+    Each training pass runs one power iteration, as `torch.nn.utils.spectral_norm` does. Unlike
+    torch's two forms, this one can be both pickled and copied. `weight` is stored in the order
+    that channels-last convolutions read: (outputs, height, width, inputs), or (inputs, height,
+    width, outputs) when `transposed`. It starts as N(0, 0.02^2).
+    """
+
+    transposed = False
+    singular_vector: Tensor | None
+
+    def __init__(self, inputs: int, outputs: int, kernel_size: tuple[int, int]) -> None:
+        super().__init__()
+        first, last = (inputs, outputs) if self.transposed else (outputs, inputs)
+        self.weight = nn.Parameter(torch.empty(first, *kernel_size, last).normal_(std=0.02))
+        self.bias: nn.Parameter | None = None
+        self.register_buffer("singular_vector", F.normalize(torch.randn(outputs), dim=0))
+
+    def kernel(self, gain: float = 1) -> Tensor:
+        """The normalised weight times `gain`, laid out like `weight`."""
+        if self.singular_vector is None:
+            return self.weight if gain == 1 else self.weight * gain
+        matrix = self.weight.flatten(0, 2) if self.transposed else self.weight.flatten(1)
+        with torch.no_grad(), torch.autocast(matrix.device.type, enabled=False):
+            by_output = matrix.T if self.transposed else matrix
+            outputs = self.singular_vector.clone()
+            inputs = outputs @ by_output
+            value = inputs.norm()
+            inputs = F.normalize(inputs, dim=0)
+            if self.training:
+                outputs = by_output @ inputs
+                value = outputs.norm()
+                outputs = F.normalize(outputs, dim=0)
+                self.singular_vector.copy_(outputs)
+        left, right = (inputs, outputs) if self.transposed else (outputs, inputs)
+        return _DivideBySingularValue.apply(matrix, left, right, value, gain).view_as(self.weight)
+
+    @torch.no_grad()
+    def converge(self, iterations: int = 20) -> None:
+        """Fit the singular vector to a weight that was changed from outside, as by averaging."""
+        assert self.singular_vector is not None
+        matrix = self.weight.flatten(0, 2).T if self.transposed else self.weight.flatten(1)
+        for _ in range(iterations):
+            self.singular_vector.copy_(F.normalize(matrix @ (self.singular_vector @ matrix), dim=0))
+
+    @torch.no_grad()
+    def fold(self, scale: Tensor | None = None, shift: Tensor | None = None) -> None:
+        """Bake in the normalisation and a following `scale` and `shift` per output channel."""
+        kernel = self.kernel()
+        if scale is not None:
+            kernel = kernel * (scale if self.transposed else scale.view(-1, 1, 1, 1))
+        self.weight = nn.Parameter(kernel, requires_grad=False)
+        self.bias = None if shift is None else nn.Parameter(shift, requires_grad=False)
+        self.singular_vector = None
+
+
+class SpectralConvolution(SpectralLayer):
+    """A square convolution: N x inputs x H x W to N x outputs x H' x W'."""
+
+    def __init__(
+        self, inputs: int, outputs: int, kernel_size: int, stride: int = 1, padding: int = 0
+    ) -> None:
+        super().__init__(inputs, outputs, (kernel_size, kernel_size))
+        self.stride, self.padding = stride, padding
+
+    def forward(self, features: Tensor) -> Tensor:
+        kernel = self.kernel()
+        if self.padding == 0 and features.shape[2:] == kernel.shape[1:3]:
+            # One output position makes this a matrix product, which needs no kernel repacking.
+            rows = features.permute(0, 2, 3, 1).flatten(1)
+            return F.linear(rows, kernel.flatten(1), self.bias)[:, :, None, None]
+        return F.conv2d(features, kernel.permute(0, 3, 1, 2), self.bias, self.stride, self.padding)
+
+
+class SpectralProjection(SpectralLayer):
+    """A transposed convolution of a 1 x 1 map: N x inputs to N x outputs x height x width."""
+
+    transposed = True
+
+    def forward(self, latents: Tensor) -> Tensor:
+        maps = (latents @ self.kernel().flatten(1)).unflatten(1, self.weight.shape[1:])
+        return (maps if self.bias is None else maps + self.bias).permute(0, 3, 1, 2)
+
+
+class SpectralUpsampling(SpectralLayer):
+    """Nearest-neighbour doubling and then a padded 3 x 3 convolution, without the doubled map.
+
+    Doubling is zero insertion followed by a 2 x 2 box filter, and filters commute. So this is a
+    stride-2 transposed convolution, with the box applied to the kernel (2.25 times fewer
+    operations) or to the output (4 times fewer, but one more pass over the map). `weight` holds
+    the 3 x 3 kernel turned by 180 degrees, as transposed convolutions read it.
+    """
+
+    transposed = True
+    # With fewer inputs than this, the pass over the output costs more than it saves.
+    BOX_ON_OUTPUT_FROM = 256
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, (3, 3))
+
+    def forward(self, features: Tensor) -> Tensor:
+        kernel = self.kernel(gain=4).permute(0, 3, 1, 2)
+        if len(kernel) >= self.BOX_ON_OUTPUT_FROM:
+            return F.avg_pool2d(F.conv_transpose2d(features, kernel, self.bias, 2), 2, 1)
+        return F.conv_transpose2d(features, F.avg_pool2d(kernel, 2, 1, 1), self.bias, 2, 1)

@@ -1,0 +1,43 @@
+"""Losses and penalties in plain PyTorch."""
+
+from pl_gans.losses.adversarial import (
+    AdversarialLoss,
+    adversarial_loss,
+    hinge_discriminator,
+    least_squares_discriminator,
+    least_squares_generator,
+    non_saturating_discriminator,
+    non_saturating_generator,
+    relativistic_discriminator,
+    relativistic_generator,
+    wasserstein_discriminator,
+    wasserstein_generator,
+)
+from pl_gans.losses.penalties import (
+    gradient_penalty,
+    named_penalty,
+    r1_penalty,
+    r1_r2_penalty,
+    r2_penalty,
+)
+from pl_gans.losses.perceptual import LPIPS
+
+__all__ = [
+    "LPIPS",
+    "AdversarialLoss",
+    "adversarial_loss",
+    "gradient_penalty",
+    "hinge_discriminator",
+    "least_squares_discriminator",
+    "least_squares_generator",
+    "named_penalty",
+    "non_saturating_discriminator",
+    "non_saturating_generator",
+    "r1_penalty",
+    "r1_r2_penalty",
+    "r2_penalty",
+    "relativistic_discriminator",
+    "relativistic_generator",
+    "wasserstein_discriminator",
+    "wasserstein_generator",
+]

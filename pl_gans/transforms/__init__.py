@@ -1,0 +1,39 @@
+"""Batch transforms in plain PyTorch. They run on the images' device, with no loop over a batch."""
+
+from pl_gans.transforms.adaptive import AdaptiveAugment
+from pl_gans.transforms.diff_augment import DiffAugment
+from pl_gans.transforms.geometry import (
+    ImageSize,
+    as_size,
+    center_crop,
+    pyramid,
+    random_crop,
+    random_flip,
+    random_resized_crop,
+    resize,
+    resize_and_crop,
+    shrink_with_border,
+    together,
+)
+from pl_gans.transforms.values import imagenet_input, inception_input, to_float, to_rgb, to_uint8
+
+__all__ = [
+    "AdaptiveAugment",
+    "DiffAugment",
+    "ImageSize",
+    "as_size",
+    "center_crop",
+    "imagenet_input",
+    "inception_input",
+    "pyramid",
+    "random_crop",
+    "random_flip",
+    "random_resized_crop",
+    "resize",
+    "resize_and_crop",
+    "shrink_with_border",
+    "to_float",
+    "to_rgb",
+    "to_uint8",
+    "together",
+]

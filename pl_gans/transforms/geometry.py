@@ -1,0 +1,147 @@
+"""Flips, crops and resizes of N x C x H x W batches, uint8 or float.
+
+Sizes are an int or (height, width). Random draws come from torch's global generator on the
+images' device, one per sample.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pl_gans.errors import InputError
+
+ImageSize = int | tuple[int, int]
+
+
+def as_size(size: int | Sequence[int]) -> tuple[int, int]:
+    """(height, width), from that or from the side of a square."""
+    pair = tuple(size) if isinstance(size, Sequence) else (size, size)
+    if len(pair) != 2 or not all(hasattr(side, "__index__") and side > 0 for side in pair):
+        raise InputError(f"A size is a positive integer or (height, width), not {size!r}.")
+    return int(pair[0]), int(pair[1])
+
+
+def _like(result: Tensor, images: Tensor) -> Tensor:
+    """Bring a float `result` back to the type of `images`."""
+    return (result if images.is_floating_point() else result.round().clamp(0, 255)).to(images.dtype)
+
+
+def _floats(images: Tensor) -> Tensor:
+    return images.to(torch.promote_types(images.dtype, torch.float32))
+
+
+def resize(images: Tensor, size: ImageSize, mode: str = "bilinear") -> Tensor:
+    """Resize with antialiasing, by "bilinear" or "bicubic" filtering."""
+    if images.shape[2:] == as_size(size):
+        return images
+    return _like(F.interpolate(_floats(images), as_size(size), mode=mode, antialias=True), images)
+
+
+def random_flip(images: Tensor, probability: float = 0.5) -> Tensor:
+    """Mirror each image left to right with the given probability."""
+    chosen = torch.rand(len(images), 1, 1, 1, device=images.device) < probability
+    return torch.where(chosen, images.flip(3), images)
+
+
+def crop_at(images: Tensor, top: Tensor, left: Tensor, size: tuple[int, int]) -> Tensor:
+    """Cut a window from each image at its own offsets (N integers each); channels-last."""
+    count, channels, height, width = images.shape
+    device = images.device
+    rows = (torch.arange(count, device=device) * height + top)[:, None]
+    rows = rows + torch.arange(size[0], device=device)
+    columns = left[:, None] + torch.arange(size[1], device=device)
+    pixels = (rows[:, :, None] * width + columns[:, None]).view(-1, 1).expand(-1, channels)
+    window = images.permute(0, 2, 3, 1).reshape(-1, channels).gather(0, pixels)
+    return window.view(count, *size, channels).permute(0, 3, 1, 2)
+
+
+def _slack(images: Tensor, size: ImageSize) -> tuple[int, int]:
+    height, width = as_size(size)
+    if height > images.shape[2] or width > images.shape[3]:
+        raise InputError(f"Cannot cut {height}x{width} from {images.shape[2]}x{images.shape[3]}.")
+    return images.shape[2] - height, images.shape[3] - width
+
+
+def random_crop(images: Tensor, size: ImageSize) -> Tensor:
+    """Cut a uniformly placed window from each image."""
+    slack = _slack(images, size)
+    if slack == (0, 0):
+        return images
+    top, left = (torch.randint(room + 1, (len(images),), device=images.device) for room in slack)
+    return crop_at(images, top, left, as_size(size))
+
+
+def center_crop(images: Tensor, size: ImageSize) -> Tensor:
+    """Cut the central window."""
+    (spare_rows, spare_columns), (height, width) = _slack(images, size), as_size(size)
+    return images.narrow(2, spare_rows // 2, height).narrow(3, spare_columns // 2, width)
+
+
+def resize_and_crop(images: Tensor, load_size: ImageSize, size: ImageSize) -> Tensor:
+    """Resize to `load_size`, then cut a random window of `size`: pix2pix's jitter."""
+    return random_crop(resize(images, load_size), size)
+
+
+def _resampler(start: Tensor, extent: Tensor, inputs: int, outputs: int) -> Tensor:
+    """N x outputs x inputs triangle-filter weights that map each span onto `outputs` pixels."""
+    step = (extent / outputs)[:, None, None]
+    centres = torch.arange(outputs, device=start.device)[:, None] + 0.5
+    positions = torch.arange(inputs, device=start.device) + 0.5
+    distance = (positions - start[:, None, None] - centres * step).abs() / step.clamp(min=1)
+    return F.normalize((1 - distance).clamp(min=0), p=1, dim=2)
+
+
+def random_resized_crop(
+    images: Tensor,
+    size: ImageSize,
+    scale: tuple[float, float] = (0.08, 1.0),
+    ratio: tuple[float, float] = (3 / 4, 4 / 3),
+) -> Tensor:
+    """Resize a random window of each image to `size`, with antialiasing.
+
+    Args:
+        images: N x C x H x W.
+        size: The output size.
+        scale: The window's area, as a share of the largest window of its shape that fits.
+        ratio: The window's width over height, relative to that of `size`; log-uniform.
+    """
+    (height, width), (rows, columns) = as_size(size), images.shape[2:]
+    area, stretch, down, across = torch.rand(4, len(images), device=images.device)
+    aspect = width / height * ratio[0] * (stretch * math.log(ratio[1] / ratio[0])).exp()
+    tall = (columns / aspect).clamp(max=rows) * (scale[0] + area * (scale[1] - scale[0])).sqrt()
+    wide = tall * aspect
+    vertical = _resampler(down * (rows - tall), tall, rows, height)
+    horizontal = _resampler(across * (columns - wide), wide, columns, width)
+    return _like(vertical[:, None] @ images.float() @ horizontal[:, None].mT, images)
+
+
+def shrink_with_border(images: Tensor, border: ImageSize, fill: float = 0) -> Tensor:
+    """Shrink each image and frame it with `border` pixels of `fill`, keeping the batch's size."""
+    rows, columns = as_size(border)
+    inner = resize(images, (images.shape[2] - 2 * rows, images.shape[3] - 2 * columns))
+    return F.pad(inner, (columns, columns, rows, rows), value=fill)
+
+
+def pyramid(images: Tensor, smallest: int = 4) -> list[Tensor]:
+    """`images` and its halvings down to a shorter side of `smallest`, coarsest first.
+
+    Each level is filtered straight from `images`, so that blur does not add up.
+    """
+    height, width = images.shape[2:]
+    halvings = range(max(1, (min(height, width) // smallest).bit_length()))
+    return [resize(images, (height >> count, width >> count)) for count in reversed(halvings)]
+
+
+def together(transform: Callable[[Tensor], Tensor], *batches: Tensor) -> list[Tensor]:
+    """Apply `transform` to aligned batches with the same draws. Channels and types may differ."""
+    device = batches[0].device
+    results = []
+    for batch in batches[:-1]:
+        with torch.random.fork_rng(
+            [] if device.type == "cpu" else [device], device_type=device.type
+        ):
+            results.append(transform(batch))
+    return [*results, transform(batches[-1])]
