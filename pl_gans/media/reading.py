@@ -1,0 +1,184 @@
+"""The one image reader: any ordinary file, as a viewer shows it."""
+
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from torch import Tensor
+
+from pl_gans.errors import InputError, require_choice
+from pl_gans.files import PathLike
+from pl_gans.transforms import ImageSize, as_size
+
+Color = tuple[int, int, int]
+Fit = Literal["crop", "pad", "stretch"]
+
+WHITE = (255, 255, 255)
+PIXEL_LIMIT = 250_000_000
+# fmt: off
+READABLE = frozenset({
+    ".apng", ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm",
+    ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp",
+})
+# Reported by name. Pillow would open some of the raw formats, but only as their thumbnails.
+UNREADABLE = frozenset({
+    ".arw", ".cr2", ".cr3", ".dng", ".exr", ".hdr", ".heic", ".heif", ".hif", ".ico", ".jxl",
+    ".nef", ".orf", ".pef", ".psd", ".raf", ".raw", ".rw2", ".srw", ".svg", ".xcf",
+})
+# fmt: on
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM", "TGA")
+
+
+class UnreadableImageError(InputError):
+    """A file that cannot be used as an image, and why."""
+
+    def __init__(self, path: PathLike, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+def read_image(
+    path: PathLike,
+    channels: int = 3,
+    size: ImageSize | None = None,
+    fit: Fit = "crop",
+    background: Color = WHITE,
+) -> Tensor:
+    """Read a file as uint8, `channels` x H x W: upright, in sRGB, 16-bit values scaled down.
+
+    Args:
+        path: The file. Animations and multi-page files give their first frame.
+        channels: 1 (grey), 3 (RGB) or 4 (RGBA).
+        size: Resize to this, with an antialiased bicubic filter. `None` keeps the file's size.
+        fit: How another aspect ratio meets `size`: "crop" the centre, "pad" or "stretch".
+        background: What shows through transparency and fills padding, below 4 channels.
+
+    Raises:
+        UnreadableImageError: If the file is damaged, in another format or over `PIXEL_LIMIT`.
+    """
+    check_reading(channels, fit)
+    target = None if size is None else as_size(size)[::-1]
+    suffix = Path(path).suffix.lower()
+    if suffix in UNREADABLE:
+        raise UnreadableImageError(path, f"{suffix} files cannot be read; convert to PNG or JPEG")
+    try:
+        with _OWN_LIMIT.in_force(), Image.open(path, formats=_FORMATS) as file:
+            if file.width * file.height > PIXEL_LIMIT:
+                raise ValueError(f"{file.width}x{file.height} is over {PIXEL_LIMIT:,} pixels")
+            image = _decode(file, target, fit)
+    except UnidentifiedImageError:
+        raise UnreadableImageError(path, "not an image in a format that can be read") from None
+    except (FileNotFoundError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise many types for damaged bytes.
+        raise UnreadableImageError(path, str(error) or type(error).__name__) from error
+    if target and image.size != target:
+        image = ImageOps.pad(image.convert("RGBA"), target, color=(0, 0, 0, 0))
+    if channels < 4 and image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, tuple(background)), image)
+    pixels = np.array(image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]))
+    return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)
+
+
+def check_reading(channels: int, fit: str) -> None:
+    """Refuse options that `read_image` does not know."""
+    require_choice("channels", channels, (1, 3, 4))
+    require_choice("fit", fit, ("crop", "pad", "stretch"))
+
+
+def _decode(file: Image.Image, target: tuple[int, int] | None, fit: Fit) -> Image.Image:
+    """An L, RGB or RGBA image of the `target` (width, height), or within it for "pad"."""
+    if target:
+        # JPEG can skip detail while decoding. Twice the need leaves the filter room to work.
+        file.draft(None, (2 * max(target),) * 2)
+    profile = file.info.get("icc_profile")
+    _scale_transparent_color(file)
+    ImageOps.exif_transpose(file, in_place=True)
+    image = _to_eight_bits(file)
+    if target and fit == "crop":
+        image = ImageOps.fit(image, target)
+    elif target:
+        scale = min(target[0] / image.width, target[1] / image.height)
+        inside = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+        image = image.resize(inside if fit == "pad" else target, Image.Resampling.BICUBIC)
+    if profile and (to_srgb := _profile_transform(profile, image.mode)):
+        return to_srgb.apply(image)
+    return image.convert("RGB") if image.mode == "CMYK" else image
+
+
+def _scale_transparent_color(file: Image.Image) -> None:
+    """Pillow brings PNG pixels to 8 bits, but leaves the transparent colour at the file's depth."""
+    key = file.info.get("transparency")
+    if file.format != "PNG" or key is None:
+        return
+    stored_as = file.tile[0].args  # type: ignore[attr-defined]
+    if stored_as == "RGB;16B":
+        file.info["transparency"] = tuple(value >> 8 for value in key)
+    elif stored_as in ("L;2", "L;4") and key < 2 ** int(stored_as[-1]):
+        file.info["transparency"] = key * 255 // (2 ** int(stored_as[-1]) - 1)
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    if image.mode[0] in "IF":
+        values, peak = np.asarray(image), 1 if image.mode == "F" else 65535
+        if not (values.min() >= 0 and values.max() <= peak):
+            raise ValueError(f"its values lie outside [0, {peak}], so their scale is unknown")
+        grey = Image.fromarray((values * np.float32(255 / peak)).round().astype(np.uint8))
+        if (key := image.info.get("transparency")) is not None:
+            grey.putalpha(Image.fromarray(values != key))
+        image = grey
+    if image.has_transparency_data:
+        return image.convert("RGBA")
+    if image.mode in ("L", "RGB", "CMYK"):
+        return image
+    return image.convert("RGB")
+
+
+@lru_cache(maxsize=32)
+def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """`None` for a profile that is damaged or is for another mode, which viewers ignore too."""
+    with suppress(OSError, ImageCms.PyCMSError):
+        return ImageCms.buildTransform(
+            ImageCms.ImageCmsProfile(io.BytesIO(profile)),
+            ImageCms.createProfile("sRGB"),
+            mode,
+            "RGBA" if mode == "RGBA" else "RGB",
+            flags=ImageCms.Flags.NOCACHE,  # Its cache is not safe across threads.
+        )
+    return None
+
+
+class _OwnPixelLimit:
+    """Lifts Pillow's process-wide limit, which phone photos exceed, while any thread reads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._readers = 0
+        self._theirs: int | None = None
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        with self._lock:
+            if not self._readers:
+                self._theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._readers -= 1
+                if not self._readers:
+                    Image.MAX_IMAGE_PIXELS = self._theirs
+
+
+_OWN_LIMIT = _OwnPixelLimit()

@@ -1,0 +1,57 @@
+"""Finds the pictures in a folder tree."""
+
+import os
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm.auto import tqdm
+
+from pl_gans.errors import InputError
+from pl_gans.files import PathLike
+from pl_gans.media.reading import READABLE, UNREADABLE
+
+# Besides hidden names: archive and NAS litter, and logged sample grids.
+_LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lightning_logs"})
+_SUFFIXES = READABLE | UNREADABLE
+
+
+class Picture(NamedTuple):
+    """A file's path below the root, and what changes when it is edited or replaced."""
+
+    name: str
+    size: int
+    modified: int
+    changed: int
+
+
+def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
+    """Every picture below `root`, readable or not, sorted by name. Links are followed once."""
+    root = Path(root).expanduser()
+    if not root.is_dir():
+        problem = "is a file, not a folder of images" if root.exists() else "does not exist"
+        raise FileNotFoundError(f"The image folder {root} {problem}.")
+    pictures, visited, waiting = [], set(), deque([(str(root), "")])
+    with tqdm(desc="Scanning", unit=" files", delay=1, leave=False, disable=not progress) as bar:
+        while waiting:
+            folder, prefix = waiting.popleft()
+            if (real := os.path.realpath(folder)) in visited:
+                continue
+            visited.add(real)
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                if entry.name.startswith(".") or entry.name in _LITTER:
+                    continue
+                if entry.is_dir():
+                    waiting.append((entry.path, f"{prefix}{entry.name}/"))
+                elif os.path.splitext(entry.name)[1].lower() in _SUFFIXES:
+                    # A dangling link is kept, to be named among the broken files.
+                    facts = entry.stat(follow_symlinks=entry.is_file())
+                    times = facts.st_mtime_ns, facts.st_ctime_ns
+                    pictures.append(Picture(prefix + entry.name, facts.st_size, *times))
+                    bar.update()
+    if not pictures:
+        raise InputError(
+            f"There are no images in {root} or its subfolders. Looked for "
+            f"{' '.join(sorted(READABLE))}."
+        )
+    return sorted(pictures)

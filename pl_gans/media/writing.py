@@ -1,0 +1,56 @@
+"""uint8 images to grids, files and animations."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image
+from torch import Tensor
+
+from pl_gans.errors import InputError, require_at_least
+from pl_gans.files import PathLike, replacing
+
+
+def to_picture(image: Tensor) -> Image.Image:
+    """uint8 C x H x W, with 1, 3 or 4 channels, as a Pillow image."""
+    return Image.fromarray(image.permute(1, 2, 0).squeeze(2).cpu().numpy())
+
+
+def to_grid(images: Tensor, columns: int | None = None) -> Tensor:
+    """uint8 N x C x H x W as one image with white gaps, near square unless `columns` is given."""
+    from torchvision.utils import make_grid
+
+    return make_grid(images, columns or math.ceil(math.sqrt(len(images))), pad_value=255)
+
+
+def write_image(image: Tensor, path: PathLike) -> None:
+    """Write uint8 C x H x W, in the format that the suffix names."""
+    path = Path(path)
+    kind = Image.registered_extensions().get(path.suffix.lower())
+    if kind not in Image.SAVE:
+        raise InputError(f"{path} must end in an image suffix, such as .png.")
+    with replacing(path) as file:
+        to_picture(image).save(file, kind)
+
+
+def check_animation(path: PathLike, frames_per_second: float) -> None:
+    """Refuse what `write_animation` cannot write, before any frame is drawn."""
+    require_at_least(0.1, frames_per_second=frames_per_second)
+    if Path(path).suffix.lower() not in (".gif", ".webp"):
+        raise InputError(f"{path} must end in .gif or .webp.")
+
+
+def write_animation(frames: Iterable[Tensor], path: PathLike, frames_per_second: float) -> None:
+    """Write uint8 C x H x W frames as a looping GIF or WebP."""
+    check_animation(path, frames_per_second)
+    first, *rest = map(to_picture, frames)
+    with replacing(Path(path)) as file:
+        first.save(
+            file,
+            Path(path).suffix[1:],
+            save_all=True,
+            append_images=rest,
+            duration=round(1000 / frames_per_second),
+            loop=0,
+            disposal=2,
+        )
