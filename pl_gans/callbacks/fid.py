@@ -1,0 +1,195 @@
+"""Evaluation during training."""
+
+import json
+import time
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, IterableDataset
+
+from pl_gans.callbacks.sample_grid import publish_image
+from pl_gans.core.batches import as_batch
+from pl_gans.core.reporting import is_final_step, publish
+from pl_gans.errors import InputError, require_at_least
+from pl_gans.metrics import Evaluation, Evaluator, Extractor, Images, samples_of
+from pl_gans.metrics.scores import distance_name, score_names
+from pl_gans.randomness import seeded
+from pl_gans.transforms import to_uint8
+
+
+class FID(Callback):
+    """Scores the averaged generator against the training images, unaugmented.
+
+    It logs `fid`, `kid`, `precision`, `recall`, `inception_score`, `diversity` and
+    `nearest_distance`. With any but the canonical network the names carry a suffix, as in
+    `fd_dinov2` and `kid_dinov2`. Each evaluation is also appended, with its protocol, to
+    `evaluations.jsonl` in the run's folder. It runs at the final step too, and in
+    `Trainer.validate` and `Trainer.test`.
+
+    Args:
+        extractor: "inception", "dinov2", the name of a timm model, or a module that maps uint8
+            N x 3 x H x W to N x D features.
+        weights: A local file for a named extractor.
+        every_n_steps: The interval.
+        count: The number of generated images.
+        real_count: The most real images to use.
+        time_share: Skip an evaluation that would bring their share of the run's time above this.
+            The final one always runs.
+        batch_size: Images per pass of the extractor.
+        seed: Chooses the generated images, which are the same ones each time.
+        neighbors: Also write a grid of samples beside their nearest real images.
+
+    Attributes:
+        scores: The latest scores.
+        protocol: How they were measured.
+    """
+
+    def __init__(
+        self,
+        extractor: str | nn.Module = "inception",
+        weights: str | None = None,
+        every_n_steps: int = 5000,
+        count: int = 5000,
+        real_count: int = 50_000,
+        time_share: float | None = None,
+        batch_size: int = 32,
+        seed: int = 0,
+        neighbors: bool = False,
+    ) -> None:
+        require_at_least(1, every_n_steps=every_n_steps, batch_size=batch_size)
+        require_at_least(2, count=count, real_count=real_count)
+        require_at_least(0, time_share=time_share)
+        self.extractor, self.weights, self.every_n_steps = extractor, weights, every_n_steps
+        self.count, self.real_count, self.time_share = count, real_count, time_share
+        self.batch_size, self.seed, self.neighbors = batch_size, seed, neighbors
+        self.scores: dict[str, float] = {}
+        self.protocol: dict[str, Any] = {}
+        self._network: Extractor | None = None
+        self._evaluator: Evaluator | None = None
+        self._stoppers: list[EarlyStopping] = []
+        self._scored_step = 0
+        self._started = self._spent = 0.0
+        self._cost: float | None = None
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        if stage == "predict":
+            return
+        self._network = self._network or Extractor(self.extractor, self.weights)
+        module.quality_metric = module.quality_metric or distance_name(self._network.suffix)
+        names = score_names(self._network.suffix)
+        self._stoppers = [
+            item for item in trainer.early_stopping_callbacks if item.monitor in names
+        ]
+        for stopper in self._stoppers:
+            # At each epoch's end it would find no score yet, or spend its patience on an old one.
+            stopper._check_on_train_epoch_end = False
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._evaluator = self._evaluator_for(trainer, module, trainer.train_dataloader)
+        self._scored_step, self._started, self._spent = trainer.global_step, time.monotonic(), 0
+        if not trainer.fast_dev_run:
+            module.run_folder()
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:  # type: ignore[override]
+        due = trainer.global_step % self.every_n_steps == 0
+        if is_final_step(trainer) or (due and self._affordable(trainer, module)):
+            self._evaluate_in_training(trainer, module)
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.global_step != self._scored_step:
+            self._evaluate_in_training(trainer, module)
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.state.fn != "fit":
+            loader = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+            self._evaluate(trainer, module, self._evaluator_for(trainer, module, loader))
+            module.log_dict(self.scores, sync_dist=True)
+
+    on_test_epoch_end = on_validation_epoch_end
+
+    def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
+        self._evaluator, module.quality_metric = None, None
+
+    def _evaluator_for(self, trainer: Trainer, module: Any, loader: Any) -> Evaluator:
+        assert self._network is not None
+        real = _real_images(getattr(trainer, "datamodule", None), loader)
+        real = real.at_most(self.batch_size + 1 if trainer.fast_dev_run else self.real_count)
+        progress = trainer.progress_bar_callback is not None
+        return Evaluator(self._network, real, self.batch_size, module.device, progress)
+
+    def _affordable(self, trainer: Trainer, module: Any) -> bool:
+        """Whether this evaluation and a final one both fit into `time_share` of the run."""
+        if self.time_share is None:
+            return True
+        assert self._evaluator is not None and self._network is not None
+        if self._cost is None:
+            module.refresh_averages()
+            started, probe = time.monotonic(), np.arange(8)
+            self._network(samples_of(module, len(probe), self.seed).read(probe), module.device)
+            each = (time.monotonic() - started) / len(probe) / trainer.world_size
+            self._cost = each * self.count
+            self._spent += each * self._evaluator.real.length
+        elapsed = time.monotonic() - self._started + 2 * self._cost
+        return trainer.strategy.broadcast(self._spent + 2 * self._cost <= self.time_share * elapsed)
+
+    def _evaluate(
+        self, trainer: Trainer, module: Any, evaluator: Evaluator
+    ) -> tuple[Images, Evaluation]:
+        fake = samples_of(
+            module, self.batch_size + 1 if trainer.fast_dev_run else self.count, self.seed
+        )
+        # A user's dataset or extractor may draw random numbers.
+        with seeded(self.seed, "evaluation", device=module.device):
+            evaluation = evaluator.evaluate(fake)
+        self.scores, self.protocol = evaluation.scores, evaluation.protocol
+        return fake, evaluation
+
+    def _evaluate_in_training(self, trainer: Trainer, module: Any) -> None:
+        assert self._evaluator is not None
+        with seeded(self.seed, "evaluation", device=module.device):
+            self._evaluator.real_features()
+        started = time.monotonic()
+        fake, evaluation = self._evaluate(trainer, module, self._evaluator)
+        self._scored_step = trainer.global_step
+        publish(trainer, self.scores)
+        trainer.progress_bar_metrics.update([next(iter(self.scores.items()))])
+        if trainer.is_global_zero and not trainer.fast_dev_run:
+            record = {"step": trainer.global_step, **self.scores, "protocol": self.protocol}
+            with (module.run_folder() / "evaluations.jsonl").open("a") as file:
+                print(json.dumps(record), file=file)
+            if self.neighbors:
+                grid = self._evaluator.neighbor_grid(fake, evaluation)
+                publish_image(trainer, module.run_folder(), "neighbors", grid)
+        for stopper in self._stoppers:
+            stopper.on_validation_end(trainer, module)
+        self._cost = time.monotonic() - started
+        self._spent += self._cost
+
+    def state_dict(self) -> dict[str, Any]:
+        """Records the latest scores in the checkpoint; they are not read back."""
+        return {"step": self._scored_step, "scores": self.scores, "protocol": self.protocol}
+
+    @property
+    def state_key(self) -> str:
+        name = self.extractor if isinstance(self.extractor, str) else type(self.extractor).__name__
+        return self._generate_state_key(extractor=name)
+
+
+def _real_images(datamodule: Any, loader: Any) -> Images:
+    if hasattr(datamodule, "real_images"):
+        return Images(datamodule.real_image_count(), datamodule.real_images)
+    if hasattr(loader, "gather"):
+        return Images(loader.count, lambda indices: loader.gather(indices)["image"])
+    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
+        raise InputError(
+            "FID needs an ImageFolderDataModule, or a DataLoader of an indexed dataset."
+        )
+
+    def read(indices: np.ndarray) -> Tensor:
+        items = [loader.dataset[int(index)] for index in indices]
+        return to_uint8(as_batch(loader.collate_fn(items))["image"]).cpu()
+
+    return Images(len(loader.dataset), read)  # type: ignore[arg-type]

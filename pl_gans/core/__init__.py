@@ -1,0 +1,1 @@
+"""`GANModule` and the mechanics of an update."""

@@ -1,0 +1,45 @@
+"""Has glibc keep freed memory for reuse while a fit runs on the CPU.
+
+By default every large tensor is mapped afresh, and faulting its pages in can take longer than
+the arithmetic. The process's usual behaviour returns when the fit ends.
+"""
+
+import ctypes
+import os
+import platform
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+# Parameters of mallopt(3).
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
+_RETAINING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1}
+# The values on which glibc's self-adjusting thresholds settle once large tensors have been freed.
+_USUAL = {_MMAP_MAX: 65536, _MMAP_THRESHOLD: 32 << 20, _TRIM_THRESHOLD: 64 << 20}
+_USER_SETTINGS = ("MALLOC_MMAP_MAX_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
+
+
+def retain_pages(retain: bool) -> None:
+    """Turn retention on or off. Does nothing without glibc, or if the user has tuned it."""
+    tuned = "malloc" in os.environ.get("GLIBC_TUNABLES", "") or any(map(os.getenv, _USER_SETTINGS))
+    if tuned or platform.libc_ver()[0] != "glibc":
+        return
+    library = ctypes.CDLL(None)
+    for parameter, value in (_RETAINING if retain else _USUAL).items():
+        library.mallopt(parameter, value)
+    if not retain:
+        library.malloc_trim(0)
+
+
+class RetainPages(Callback):
+    """Retains pages from the start of training on a CPU until its end."""
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if module.device.type == "cpu":
+            retain_pages(True)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        if module.device.type == "cpu":
+            retain_pages(False)
+
+    on_exception = on_train_end

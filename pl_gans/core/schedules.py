@@ -1,0 +1,51 @@
+"""Learning-rate schedules as pure functions of the step, so that they need no saved state."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pl_gans.errors import InputError, require_at_least, require_choice
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A factor on the learning rate.
+
+    Args:
+        kind: "constant"; "linear" or "cosine", from 1 at step `start` to `final` at step `end`;
+            or "steps", which multiplies by `factor` at each of the `milestones`.
+        warmup: The number of first steps over which the factor also ramps up from 0.
+    """
+
+    kind: str = "constant"
+    start: int = 0
+    end: int | None = None
+    final: float = 0.0
+    milestones: Sequence[int] = ()
+    factor: float = 0.1
+    warmup: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("A schedule's kind", self.kind, ("constant", "linear", "cosine", "steps"))
+        require_at_least(
+            0,
+            start=self.start,
+            end=self.end,
+            final=self.final,
+            factor=self.factor,
+            warmup=self.warmup,
+        )
+        if self.kind in ("linear", "cosine") and (self.end is None or self.end <= self.start):
+            raise InputError(f"A {self.kind} schedule needs an `end` step after its `start`.")
+        if (self.kind == "steps") != bool(self.milestones):
+            raise InputError("`milestones` and a schedule of kind 'steps' go together.")
+
+    def __call__(self, step: int) -> float:
+        ramp = min(1, (step + 1) / max(1, self.warmup))
+        if self.kind in ("constant", "steps"):
+            return ramp * self.factor ** sum(step >= milestone for milestone in self.milestones)
+        assert self.end is not None
+        progress = min(1, max(0, (step - self.start) / (self.end - self.start)))
+        if self.kind == "cosine":
+            progress = (1 - math.cos(math.pi * progress)) / 2
+        return ramp * (1 + (self.final - 1) * progress)

@@ -1,0 +1,132 @@
+"""One optimizer's update: average across ranks, unscale, clip, step or skip, and clear."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor, nn
+
+from pl_gans.core.recipe import Recipe
+from pl_gans.errors import DivergenceError
+from pl_gans.randomness import seeded
+
+# A float16 run may skip about 16 updates in a row while its loss scale settles.
+STREAK_LIMIT = 30
+
+
+class Updater:
+    """Owns an optimizer and its counters during a fit. With a fused one, no step reads the device.
+
+    Attributes:
+        updates: How many updates were attempted.
+        skipped: How many of them were dropped for a value that was not finite.
+    """
+
+    def __init__(self, name: str, networks: Sequence[nn.Module], recipe: Recipe) -> None:
+        self.name, self.networks, self.recipe = name, networks, recipe
+        self.parameters = [weight for network in networks for weight in network.parameters()]
+        self.optimizer = recipe.build(name, self.parameters)
+        self.base_rate = self.optimizer.param_groups[0]["lr"]
+        self.updates = 0
+        self.skipped = torch.zeros((), dtype=torch.long, device=self.parameters[0].device)
+        self._streak = self.skipped.clone()
+        self._loss: Tensor | None = None
+        self._terms: dict[str, Tensor] = {}
+
+    def follow_schedule(self, step: int) -> None:
+        if self.recipe.schedule:
+            self.optimizer.param_groups[0]["lr"] = self.base_rate * self.recipe.schedule(step)
+
+    def note(self, loss: Tensor, terms: dict[str, Tensor]) -> None:
+        """Remember a loss whose gradients the next update will apply."""
+        self._loss = loss if self._loss is None else self._loss + loss
+        self._terms.update(terms)
+
+    @torch.no_grad()
+    def update(self, trainer: Trainer, seed: int, micro_batches: int) -> bool:
+        """Apply and clear the gradients. False if there were none."""
+        loss, self._loss = self._loss, None
+        if loss is None or not (gradients := self._gradients(fill=trainer.world_size > 1)):
+            return False
+        # A loss can be infinite while its gradients are not. This makes every rank see it.
+        min(gradients, key=Tensor.numel).add_(loss * 0)
+        if trainer.world_size > 1:
+            # Before unscaling, so that an overflow on one rank lowers the scale on all.
+            flat = trainer.strategy.reduce(torch.cat([part.flatten() for part in gradients]))
+            parts = flat.split([gradient.numel() for gradient in gradients])
+            torch._foreach_copy_(gradients, list(map(Tensor.view_as, parts, gradients)))
+        if scaler := getattr(trainer.precision_plugin, "scaler", None):
+            scaler.unscale_(self.optimizer)
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            callback.on_before_optimizer_step(trainer, trainer.lightning_module, self.optimizer)
+        trainer.lightning_module.on_before_optimizer_step(self.optimizer)
+
+        broken = ~self._clip(gradients).isfinite()
+        if deviation := self.recipe.gradient_noise / micro_batches:
+            with seeded(seed, f"{self.name} noise", self.updates, device=broken.device):
+                noise = [torch.randn_like(gradient) for gradient in gradients]
+            torch._foreach_add_(gradients, noise, alpha=deviation)
+        if self.optimizer.defaults.get("fused"):
+            # GradScaler's way of asking a fused kernel to skip, decided on the device.
+            self.optimizer.found_inf = broken.float()  # type: ignore[attr-defined]
+            self.optimizer.step()
+        elif not broken:
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.updates += 1
+        self.skipped = self.skipped + broken
+        self._streak = (self._streak + 1) * broken
+        return True
+
+    def _gradients(self, fill: bool) -> list[Tensor]:
+        """With `fill`, unused parameters get zeros, so that all ranks send the same list."""
+        if fill:
+            for parameter in self.parameters:
+                if parameter.requires_grad and parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
+        return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+
+    def _clip(self, gradients: list[Tensor]) -> Tensor:
+        """Clip in place, and return the norm from before."""
+        norms = torch.stack(torch._foreach_norm(gradients))
+        total = norms.norm()
+        if limit := self.recipe.clip_tensor_norm:
+            torch._foreach_mul_(gradients, (limit / norms.clamp(min=limit)).unbind())
+            norms = norms.clamp(max=limit)
+        if limit := self.recipe.clip_norm:
+            nn.utils.clip_grads_with_norm_(self.parameters, limit, norms.norm())
+        return total
+
+    def check_streak(self, step: int) -> None:
+        """Stop a run that no longer learns. This waits for the device."""
+        if (streak := int(self._streak)) < STREAK_LIMIT:
+            return
+        names = [name for name, value in self._terms.items() if not value.isfinite()]
+        cause = ", ".join(names) if names else f"the gradient of {' + '.join(self._terms)}"
+        raise DivergenceError(
+            f"Stopped at step {step}: the last {streak} updates of the {self.name} were skipped "
+            f"because {cause} was not finite. The weights and the last checkpoint are unharmed. "
+            "Check the data for NaN, lower the learning rate, or use bf16-mixed in place of "
+            "16-mixed."
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "optimizer": type(self.optimizer).__name__,
+            "updates": self.updates,
+            "skipped": int(self.skipped),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take up the counters, and have Lightning's restore bring the moments but not the rates.
+
+        Otherwise the checkpoint's `lr` or `betas` would silently replace newly given ones.
+        """
+        self.updates = state["updates"]
+        self.skipped = torch.full_like(self.skipped, state["skipped"])
+        self.optimizer.register_load_state_dict_pre_hook(_keep_settings)
+
+
+def _keep_settings(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> dict[str, Any]:
+    return {**state, "param_groups": optimizer.state_dict()["param_groups"]}

@@ -1,0 +1,119 @@
+"""Batches as a pure function of (seed, step, rank), which makes resuming exact."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch.distributed
+from lightning.pytorch import Trainer
+
+from pl_gans.randomness import stream
+
+Gather = Callable[[np.ndarray], dict[str, Any]]
+
+
+def steps_per_epoch(count: int, batch_size: int, ranks: int) -> int:
+    return -(-count // (batch_size * ranks))
+
+
+@lru_cache(maxsize=4)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return stream(seed, "order", epoch).permutation(count)
+
+
+def batch_indices(
+    count: int, batch_size: int, seed: int, step: int, rank: int = 0, ranks: int = 1
+) -> np.ndarray:
+    """The items of one rank's batch. An epoch shows each once, and wraps round to fill up."""
+    epoch, position = divmod(step, steps_per_epoch(count, batch_size, ranks))
+    start = (position * ranks + rank) * batch_size
+    return _shuffled(count, seed, epoch).take(range(start, start + batch_size), mode="wrap")
+
+
+def _rank_and_count() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+class StepLoader:
+    """Finite epochs of full, shuffled batches. Starting an epoch costs nothing.
+
+    Args:
+        gather: Turns indices into a batch.
+        count: The number of items.
+        batch_size: Per rank.
+        seed: Fixes the order.
+        trainer: Says which step is next. Without it, the loader counts for itself.
+        workers: Threads that gather coming batches ahead of time.
+    """
+
+    def __init__(
+        self,
+        gather: Gather,
+        count: int,
+        batch_size: int,
+        seed: int,
+        trainer: Trainer | None = None,
+        workers: int = 0,
+    ) -> None:
+        self.gather, self.count, self.batch_size, self.seed = gather, count, batch_size, seed
+        self.trainer, self.workers = trainer, workers
+        self._step = 0
+        self._pool: ThreadPoolExecutor | None = None
+        self._ahead: dict[int, Future[dict[str, Any]]] = {}
+
+    def __len__(self) -> int:
+        return steps_per_epoch(self.count, self.batch_size, _rank_and_count()[1])
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for _ in range(len(self)):
+            step = self.trainer.global_step if self.trainer else self._step
+            self._step = step + 1
+            yield self._prefetched(step) if self.workers else self._batch(step)
+
+    def _batch(self, step: int) -> dict[str, Any]:
+        indices = batch_indices(self.count, self.batch_size, self.seed, step, *_rank_and_count())
+        return self.gather(indices)
+
+    def _prefetched(self, step: int) -> dict[str, Any]:
+        pool = self._pool = self._pool or ThreadPoolExecutor(self.workers)
+        self._ahead = {
+            coming: self._ahead.get(coming) or pool.submit(self._batch, coming)
+            for coming in range(step, step + self.workers + 1)
+        }
+        return self._ahead[step].result()
+
+    def state_dict(self) -> dict[str, int]:
+        return {"step": self._step, "seed": self.seed}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        if not self.trainer:
+            self._step, self.seed = state["step"], state["seed"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_pool": None, "_ahead": {}}
+
+
+class OrderedLoader:
+    """Every item once, in order, with whole batches dealt to the ranks in turn.
+
+    A rank that would get no batch repeats an early one, since Lightning skips its hooks otherwise.
+    """
+
+    def __init__(self, gather: Gather, count: int, batch_size: int) -> None:
+        self.gather, self.count, self.batch_size = gather, count, batch_size
+
+    def _starts(self) -> range:
+        rank, ranks = _rank_and_count()
+        starts = range(0, self.count, self.batch_size)
+        return starts[rank % len(starts) :: ranks]
+
+    def __len__(self) -> int:
+        return len(self._starts())
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for start in self._starts():
+            yield self.gather(np.arange(start, min(start + self.batch_size, self.count)))

@@ -1,0 +1,163 @@
+"""FastGAN's training step."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pl_gans.core.batches import Batch
+from pl_gans.errors import InputError, require_at_least, require_choice
+from pl_gans.losses import LPIPS, hinge_discriminator, named_penalty, wasserstein_generator
+from pl_gans.models.fastgan import networks
+from pl_gans.models.shared.unconditional import UnconditionalModule
+from pl_gans.transforms import AdaptiveAugment, DiffAugment, ImageSize, as_size
+
+
+class FastGANModule(UnconditionalModule):
+    """FastGAN (Liu et al., ICLR 2021): images from as few as a hundred examples.
+
+    Departures from the paper: the decoders' loss is mean squared error by default, which needs no
+    download; the average has a warm-up; and samples come from eval mode, with batch statistics
+    estimated for the averaged weights.
+
+    Args:
+        image_size: The side, or (height, width). The shorter side is a power of two from 32 to
+            1024, and the longer one a multiple of a quarter of it.
+        channels: 1 (grey), 3 (RGB) or 4 (RGBA).
+        width: The base channel count of both networks.
+        latent_size: The length of a latent vector.
+        output_tanh: Bound the generator's output. `None` does so only at 1024 px, as published.
+        reconstruction: The decoders' loss. "lpips" is the paper's, and downloads VGG16.
+        lpips_weights: A safetensors file of VGG16 to use in place of that download.
+        augment: DiffAugment operations ("color", "translation", "cutout"), or "ada" for adaptive
+            discriminator augmentation.
+        critic_steps: The generator is updated in one of this many steps.
+        penalty: A gradient penalty. With one, the discriminator normalises per sample, because
+            batch norm would couple the penalty's samples.
+        penalty_weight: Its weight.
+        penalty_every: Apply it in one of this many steps, with that many times the weight.
+        average_decay: The decay of the averaged generator, once warmed up.
+        freeze_discriminator: For fine-tuning, how many of the discriminator's first stages stay
+            as they are.
+        compiled: Compile the networks, which needs a C++ compiler.
+        micro_batches: Split each batch into this many parts and add up their gradients.
+        seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
+        optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999)), by optimizer:
+            "generator" and "discriminator".
+    """
+
+    family = "fastgan"
+    structure = ("image_size", "channels", "width", "latent_size", "output_tanh")
+    switches = ("augment", "penalty")
+
+    def __init__(
+        self,
+        image_size: ImageSize = 256,
+        channels: int = 3,
+        width: int = 64,
+        latent_size: int = 256,
+        output_tanh: bool | None = None,
+        reconstruction: Literal["mse", "lpips"] = "mse",
+        lpips_weights: str | None = None,
+        augment: Literal["ada"] | Sequence[str] = ("color", "translation"),
+        critic_steps: int = 1,
+        penalty: Literal["wgan-gp", "r1", "r2", "r1+r2"] | None = None,
+        penalty_weight: float = 10.0,
+        penalty_every: int = 1,
+        average_decay: float = 0.999,
+        freeze_discriminator: int = 0,
+        compiled: bool = False,
+        micro_batches: int = 1,
+        seed: int | None = None,
+        optimization: dict[str, dict[str, Any]] | None = None,
+    ) -> None:
+        super().__init__(compiled, micro_batches, seed, optimization)
+        self.save_hyperparameters()
+        size = as_size(image_size)
+        networks.check_size(size)
+        require_choice("channels", channels, (1, 3, 4))
+        require_choice("reconstruction", reconstruction, ("mse", "lpips"))
+        require_at_least(1, width=width, latent_size=latent_size)
+        require_at_least(1, critic_steps=critic_steps, penalty_every=penalty_every)
+        require_at_least(0, penalty_weight=penalty_weight)
+        self.image_shape, self.latent_size = (channels, *size), latent_size
+        self.small_size = networks.size_at(size, networks.small_side(size))
+        self.reconstruction, self.lpips_weights = reconstruction, lpips_weights
+        self.critic_steps = critic_steps
+        self.penalty = named_penalty(penalty) if penalty else None
+        self.penalty_weight, self.penalty_every = penalty_weight, penalty_every
+        self.augment = AdaptiveAugment() if augment == "ada" else DiffAugment(augment or ())
+
+        tanh = min(size) == 1024 if output_tanh is None else output_tanh
+        norm = networks.sample_norm if penalty else networks.batch_norm
+        with self.initializing():
+            self.generator = networks.Generator(size, channels, width, latent_size, tanh)
+            self.discriminator = networks.Discriminator(size, channels, width, norm)
+        self.averaged_generator = self.add_average(self.generator, average_decay)
+        self._freeze_stages(freeze_discriminator)
+        self.add_optimizer("discriminator", self.discriminator, lr=2e-4, betas=(0.5, 0.999))
+        self.add_optimizer("generator", self.generator, lr=2e-4, betas=(0.5, 0.999))
+
+    def train_batch(self, batch: Batch) -> None:
+        real = self.augment(batch["image"])
+        real_small = self._shrink(real)
+        generator_turn = self.every(self.critic_steps)
+        with torch.set_grad_enabled(generator_turn):
+            outputs = self.generator(self.sample_latents(len(real)), with_small=True)
+            fake, fake_small = (self.augment(output.to(real.dtype)) for output in outputs)
+
+        with self.updating("discriminator") as minimize:
+            part = torch.randint(2, (2,), device=self.device)
+            real_logits, decoded = self.discriminator(real, real_small, part)
+            fake_logits, _ = self.discriminator(fake.detach(), fake_small.detach())
+            targets = real_small, real_small, self._shrink(networks.quadrant(real, part))
+            minimize(
+                adversarial=hinge_discriminator(real_logits, fake_logits, margin_jitter=0.2),
+                reconstruction=self._reconstruction_loss(decoded, targets),
+            )
+            if self.penalty and self.every(self.penalty_every):
+                weight = self.penalty_weight * self.penalty_every
+                minimize(penalty=weight * self.penalty(self.score, real, fake))
+
+        if generator_turn:
+            with self.updating("generator") as minimize:
+                minimize(adversarial=wasserstein_generator(self.discriminator(fake, fake_small)[0]))
+
+        if isinstance(self.augment, AdaptiveAugment):
+            sign = self.trainer.strategy.reduce(
+                real_logits.detach().float().nan_to_num().sign().mean()
+            )
+            self.augment.observe(sign, len(real) * self.trainer.world_size)
+
+    def finish_step(self) -> None:
+        if isinstance(self.augment, AdaptiveAugment):
+            if self.every(self.augment.INTERVAL):
+                self.augment.adapt()
+            self.track("augment/strength", self.augment.strength.clone())
+
+    def score(self, images: Tensor) -> Tensor:
+        return self.discriminator(images, self._shrink(images))[0].mean(1)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit" and self.reconstruction == "lpips":
+            self.pretrained["lpips"] = LPIPS(self.lpips_weights)
+
+    def _shrink(self, images: Tensor) -> Tensor:
+        return F.interpolate(images, self.small_size)
+
+    def _reconstruction_loss(self, decoded: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
+        if self.reconstruction == "mse":
+            return torch.stack(list(map(F.mse_loss, decoded, targets))).sum()
+        # The paper sums LPIPS over the batch, however that is split into micro-batches.
+        distances = self.pretrained["lpips"](torch.cat(list(decoded)), torch.cat(list(targets)))
+        return distances.float().mean() * len(targets) * self.batch_size
+
+    def _freeze_stages(self, count: int) -> None:
+        stages = [self.discriminator.stem, *self.discriminator.stack.blocks]
+        if not 0 <= count <= len(stages):
+            raise InputError(f"freeze_discriminator must be from 0 to {len(stages)} at this size.")
+        for stage in stages[:count]:
+            stage.requires_grad_(False)

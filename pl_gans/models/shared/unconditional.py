@@ -1,0 +1,253 @@
+"""The base of families that turn a latent vector into an image."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pl_gans.core.batches import Batch, as_batch, check_range
+from pl_gans.core.module import GANModule
+from pl_gans.errors import InputError, require_at_least
+from pl_gans.files import PathLike
+from pl_gans.layers import fixed_noise
+from pl_gans.media.reading import read_image
+from pl_gans.media.writing import check_animation, write_animation
+from pl_gans.models.shared.latents import fit_latents, spherical_walk
+from pl_gans.randomness import seeded, stream
+from pl_gans.transforms import resize, to_float, to_uint8
+
+CALIBRATION_BATCHES, CALIBRATION_BATCH_SIZE = 16, 8
+
+
+class UnconditionalModule(GANModule):
+    """Sampling, latent walks and projection, all with the averaged generator in eval mode.
+
+    A subclass sets the attributes below and defines `score`. Results are on the CPU.
+    """
+
+    latent_size: int
+    image_shape: tuple[int, int, int]
+    generator: nn.Module
+    averaged_generator: nn.Module
+
+    def score(self, images: Tensor) -> Tensor:
+        """The discriminator's mean logit for each float image: N values."""
+        raise NotImplementedError
+
+    def sample_latents(self, count: int) -> Tensor:
+        """`count` x `latent_size` draws from N(0, 1), by torch's global generator."""
+        return torch.randn(count, self.latent_size, device=self.device, dtype=self.dtype)
+
+    def latents(self, count: int, seed: int = 0, start: int = 0) -> Tensor:
+        """The latents of `sample(count, seed=seed)`: `count` x `latent_size`."""
+        rows = np.empty((count, self.latent_size), np.float32)
+        for index, row in enumerate(rows, start):
+            stream(seed, "latent", index).standard_normal(dtype=np.float32, out=row)
+        return torch.from_numpy(rows)
+
+    def forward(self, latents: Tensor) -> Tensor:
+        """N x `latent_size` to floats near [-1, 1], differentiably and with constant noise."""
+        with self.inference_network() as network:
+            return network(latents)
+
+    @contextmanager
+    def inference_network(self) -> Iterator[nn.Module]:
+        """The averaged generator with its norms folded away and its noise held constant."""
+        self.refresh_averages()
+        network = self._averages[0].folded()
+        with fixed_noise(network, [stream(0, "noise", 0)]):
+            yield network
+
+    def sample(
+        self,
+        count: int | None = None,
+        seed: int | None = None,
+        truncation: float = 1.0,
+        latents: Tensor | None = None,
+    ) -> Tensor:
+        """uint8 images, N x C x H x W. Image i depends only on (`seed`, i).
+
+        Args:
+            count: How many; 1 by default. Leave it out with `latents`.
+            seed: Fixes latents and noise. `None` draws a seed, except that `latents` then get the
+                constant noise of `forward`.
+            truncation: A factor on the latents. Below 1, images are more typical and less varied.
+            latents: Your own, N x `latent_size`.
+        """
+        if latents is None:
+            count = 1 if count is None else count
+        elif count not in (None, len(latents)):
+            raise InputError(f"count={count} disagrees with the {len(latents)} latents given.")
+        else:
+            count = len(latents)
+        require_at_least(0, count=count)
+        images, done = torch.empty(count, *self.image_shape, dtype=torch.uint8), 0
+        for batch in self.sample_batches(count, seed, truncation, latents):
+            images[done : done + len(batch)] = batch
+            done += len(batch)
+        return images
+
+    def sample_batches(
+        self,
+        count: int,
+        seed: int | None = None,
+        truncation: float = 1.0,
+        latents: Tensor | None = None,
+        start: int = 0,
+    ) -> Iterator[Tensor]:
+        """Images `start` to `start + count` of `sample`, a few at a time, in bounded memory."""
+        require_at_least(0, count=count, truncation=truncation, start=start)
+        if latents is not None:
+            latents = self._checked(latents)
+        elif seed is None:
+            seed = int(torch.randint(2**62, ()))
+        self.refresh_averages()
+        network, size = self._averages[0].folded(), self._sampling_batch_size()
+        # Kernels round differently for other batch sizes and places. Always running image i in
+        # the same place of a batch of the same size keeps it the same to the last bit.
+        for first in range(start - start % size, start + count, size):
+            low, high = max(first, start), min(first + size, start + count)
+            if latents is None:
+                inputs = self.latents(size, seed or 0, first)
+            else:
+                inputs = torch.zeros(size, self.latent_size)
+                inputs[low - first : high - first] = latents[low - start : high - start]
+            places = [0] if seed is None else range(first, first + size)
+            with (
+                torch.no_grad(),
+                torch.autocast(self.device.type, enabled=False),
+                fixed_noise(network, [stream(seed or 0, "noise", place) for place in places]),
+            ):
+                images = network((inputs * truncation).to(self.device, self.dtype))
+            yield to_uint8(images[low - first : high - first]).cpu()
+
+    def interpolate(
+        self,
+        keyframes: int | Tensor = 4,
+        steps: int = 24,
+        seed: int | None = None,
+        truncation: float = 1.0,
+        path: PathLike | None = None,
+        frames_per_second: float = 25,
+    ) -> Tensor:
+        """A closed walk through latent space: uint8, (keyframes x `steps`) x C x H x W.
+
+        Args:
+            keyframes: The latents to visit, or how many to draw with `seed`.
+            steps: Frames from each keyframe to the next.
+            seed: Fixes drawn keyframes. The noise is constant, so that frames do not flicker.
+            truncation: As in `sample`.
+            path: A .gif or .webp file to write the frames to.
+            frames_per_second: That file's speed.
+        """
+        if path is not None:
+            check_animation(path, frames_per_second)
+        require_at_least(1, steps=steps)
+        if isinstance(keyframes, int):
+            require_at_least(2, keyframes=keyframes)
+            keyframes = self.latents(
+                keyframes, int(torch.randint(2**62, ())) if seed is None else seed
+            )
+        walk = spherical_walk(self._checked(keyframes), steps)
+        frames = self.sample(latents=walk, truncation=truncation)
+        if path is not None:
+            write_animation(frames, path, frames_per_second)
+        return frames
+
+    def project(
+        self, images: Tensor | PathLike | Sequence[PathLike], steps: int = 300, seed: int = 0
+    ) -> Tensor:
+        """Latents, N x `latent_size`, for which `sample(latents=...)` comes closest to `images`.
+
+        Args:
+            images: uint8 N x C x H x W, or one or more files; resized to the model's size.
+            steps: Iterations of gradient descent on the pixel error.
+            seed: Fixes the candidates that the search starts from.
+        """
+        require_at_least(0, steps=steps)
+        channels, height, width = self.image_shape
+        if not isinstance(images, Tensor):
+            paths = images if isinstance(images, list | tuple) else [images]
+            images = torch.stack([read_image(path, channels, (height, width)) for path in paths])
+        if images.ndim != 4 or images.shape[1] != channels or images.dtype != torch.uint8:
+            raise InputError(
+                f"Expected uint8 images of shape N x {channels} x H x W, not {images.dtype} "
+                f"{tuple(images.shape)}."
+            )
+        with torch.inference_mode(False), self.inference_network() as network:
+            candidates = self.latents(64, seed).to(self.device)
+            parts = [
+                fit_latents(network, to_float(part.to(self.device)), candidates, steps).cpu()
+                for part in resize(images, (height, width), "bicubic").split(8)
+            ]
+        return torch.cat(parts)
+
+    def preview(self, count: int, seed: int) -> Tensor:
+        return self.sample(count, seed)
+
+    def calibration_batches(self) -> Iterable[Tensor]:
+        latents = self.latents(CALIBRATION_BATCHES * CALIBRATION_BATCH_SIZE, seed=-1)
+        return latents.to(self.device, self.dtype).split(CALIBRATION_BATCH_SIZE)
+
+    def check_image_shape(self, shape: Sequence[int], source: str) -> None:
+        """Refuse data whose (channels, height, width) is not the module's, naming both."""
+
+        def describe(shape: Sequence[int]) -> str:
+            if len(shape) != 3:
+                return f"items of shape {tuple(shape)}"
+            return "{1}x{2} images with {0} channel(s)".format(*shape)
+
+        if tuple(shape) != self.image_shape:
+            raise InputError(
+                f"{type(self).__name__} draws {describe(self.image_shape)}, but {source} gives "
+                f"{describe(shape)}. Give both the same image_size and channels."
+            )
+
+    def check_first_batch(self, batch: Batch) -> None:
+        super().check_first_batch(batch)
+        check_range(batch["image"])
+
+    def prepare_batch(self, batch: Batch) -> Batch:
+        if "image" not in batch:
+            raise InputError(f"A batch needs the key 'image', but has {sorted(batch)}.")
+        self.check_image_shape(batch["image"].shape[1:], "the training data")
+        batch = super().prepare_batch(batch)
+        return {**batch, "image": to_float(batch["image"]).to(self.dtype)}
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        """Logs the mean logits. Held-out images scoring like fakes is the sign of overfitting."""
+        real = self.prepare_batch(as_batch(batch))["image"]
+        stage = "test" if self.trainer.testing else "val"
+        with seeded(self.seed, stage, batch_idx, self.global_rank, device=self.device):
+            fake = self(self.sample_latents(len(real)))
+        scores = {f"{stage}/real_score": self.score(real), f"{stage}/fake_score": self.score(fake)}
+        means = {name: values.float().mean() for name, values in scores.items()}
+        self.log_dict(means, batch_size=len(real), sync_dist=True)
+
+    test_step = validation_step
+
+    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """uint8 images for a batch of latents; for any other batch, as many new samples."""
+        inputs = next(iter(as_batch(batch).values()))
+        if inputs.ndim == 2:
+            return self.sample(latents=inputs)
+        seed = stream(self.seed, "predict", batch_idx, self.global_rank).integers(2**62)
+        return self.sample(len(inputs), int(seed))
+
+    def _checked(self, latents: Tensor) -> Tensor:
+        latents = torch.as_tensor(latents).detach().float().cpu()
+        if latents.ndim != 2 or latents.shape[1] != self.latent_size:
+            raise InputError(
+                f"Latents must have shape N x {self.latent_size}, not {tuple(latents.shape)}."
+            )
+        if not latents.isfinite().all():
+            raise InputError("Latents must be finite.")
+        return latents
+
+    def _sampling_batch_size(self) -> int:
+        """A CPU is fastest while the maps fit its cache; a GPU needs many to be busy."""
+        pixels, most = (2**16, 8) if self.device.type == "cpu" else (2**21, 64)
+        return max(1, min(most, pixels // (self.image_shape[1] * self.image_shape[2])))
