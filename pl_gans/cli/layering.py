@@ -1,0 +1,143 @@
+"""Resolves `fit`'s options in layers: a preset, then a saved model's options, then the user's."""
+
+import argparse
+import inspect
+import json
+import os
+import re
+from dataclasses import dataclass
+from pydoc import locate
+from typing import Any
+
+from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from lightning.pytorch.utilities import rank_zero_info
+
+from pl_gans.cli.arguments import PRESETS
+from pl_gans.core.runs import last_checkpoints, run_checkpoints
+from pl_gans.errors import InputError
+from pl_gans.loading import SavedModel, read_model
+
+# Options that a module and its data must agree on.
+SHARED = ("image_size", "channels")
+
+
+@dataclass
+class Resolved:
+    """The parsed options, the checkpoint to resume, and the weights to fine-tune."""
+
+    config: Namespace
+    checkpoint_path: str | None = None
+    weights: SavedModel | None = None
+
+
+def add_starting_points(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--preset", choices=list(PRESETS), help="A config shipped with pl_gans.")
+    parser.add_argument("--ckpt_path", help="Resume from this checkpoint.")
+    parser.add_argument("--finetune", help="Start at step 0 from this checkpoint or export.")
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="Resume this model's newest run under default_root_dir, or start if there is none.",
+    )
+
+
+def resolve(parser: ArgumentParser, arguments: list[str], default_preset: str | None) -> Resolved:
+    """Parse `arguments` on top of the other layers. `--print_config` prints the result."""
+    printing = [argument for argument in arguments if argument.startswith("--print_config")]
+    given = [argument for argument in arguments if argument not in printing]
+    preset = _preset(given, default_preset)
+    try:
+        resolved = Resolved(parser.parse_args([*preset, *given]))
+    except ArgumentError:
+        if printing:  # An incomplete config, such as one without a root, is still a template.
+            parser.parse_args([*preset, *given, *printing])
+        raise
+
+    resolved.checkpoint_path = _checkpoint_to_resume(resolved.config)
+    if source := resolved.checkpoint_path or resolved.config.finetune:
+        saved = read_model(source)
+        options = _saved_options(resolved.config.model, saved, bool(resolved.checkpoint_path))
+        preset.append(f"--config={json.dumps({'model': options})}")
+        resolved.config = parser.parse_args([*preset, *given])
+        resolved.weights = None if resolved.checkpoint_path else saved
+    if last := _agreements(resolved.config, given) + printing:
+        resolved.config = parser.parse_args([*preset, *given, *last])
+    return resolved
+
+
+def _preset(arguments: list[str], default: str | None) -> list[str]:
+    scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    add_starting_points(scanner)
+    for own in (
+        ("--config", "-c"),
+        ("--model", "--model.class_path", "--model.help", "--data.help"),
+    ):
+        scanner.add_argument(*own, dest="own")
+    scanner.add_argument("--help", "-h", dest="own", action="store_true", default=None)
+    known, _ = scanner.parse_known_args(arguments)
+    name = known.preset
+    if not (name or known.own):
+        source = known.ckpt_path or known.finetune
+        name = read_model(source).family if source else default
+        if name not in PRESETS:
+            raise InputError(f"Give --config FILE, or --preset with one of: {', '.join(PRESETS)}.")
+    return [f"--config={PRESETS[name]}"] if name else []
+
+
+def _checkpoint_to_resume(config: Namespace) -> str | None:
+    if config.ckpt_path and not os.path.isfile(config.ckpt_path):
+        raise InputError(
+            f"--ckpt_path takes a checkpoint file, and there is none at {config.ckpt_path}."
+        )
+    if config.ckpt_path or not config.resume:
+        return config.ckpt_path
+    callbacks = config.trainer.callbacks
+    sections = [config.checkpoint, *(callbacks if isinstance(callbacks, list) else [callbacks])]
+    folders = [section.get("init_args.dirpath") for section in sections if section]
+    found = [path for folder in folders if folder for path in last_checkpoints(folder)]
+    root = config.trainer.default_root_dir or os.getcwd()
+    if not any(folders):
+        found = run_checkpoints(root, _class_of(config.model).family)
+    newest = max(found, key=os.path.getmtime, default=None)
+    rank_zero_info(f"Resuming {newest}." if newest else "There is no run to resume; starting one.")
+    return str(newest) if newest else None
+
+
+def _saved_options(section: Namespace, saved: SavedModel, resuming: bool) -> dict[str, Any]:
+    """All the model's options when resuming; for fine-tuning, those that shape its weights."""
+    kind = _class_of(section)
+    if kind.family != saved.family:
+        raise InputError(
+            f"The saved model is a {saved.family}, but the options ask for {kind.family}."
+        )
+    names = inspect.signature(kind).parameters if resuming else (*kind.structure, *kind.switches)
+    options = {key: value for key, value in saved.options.items() if key in names}
+    return {"class_path": section.class_path, "init_args": options}
+
+
+def _agreements(config: Namespace, given: list[str]) -> list[str]:
+    """Flags that carry a `SHARED` option, set for only the module or its data, to the other.
+
+    Where both were set, the mismatch is refused before training.
+    """
+    flags = []
+    for key in SHARED:
+        values = {side: config.get(f"{side}.init_args.{key}") for side in ("model", "data")}
+        if None in values.values() or values["model"] == values["data"]:
+            continue
+        flagged, changed = [], []
+        for side, value in values.items():
+            if any(
+                re.match(rf"--{side}\.(init_args\.)?{key}(=|$)", argument) for argument in given
+            ):
+                flagged.append(side)
+            if value != inspect.signature(_class_of(config[side])).parameters[key].default:
+                changed.append(side)
+        if len(sources := flagged or changed) == 1:
+            value = json.dumps(values.pop(sources[0]))
+            flags += [f"--{side}.init_args.{key}={value}" for side in values]
+    return flags
+
+
+def _class_of(section: Namespace) -> Any:
+    return locate(section.class_path)

@@ -1,0 +1,114 @@
+"""Opens checkpoints and exports."""
+
+import inspect
+import json
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from pl_gans.core.checkpoints import SECTION, check_format, read_checkpoint
+from pl_gans.core.module import GANModule
+from pl_gans.core.runs import LAST
+from pl_gans.errors import InputError
+from pl_gans.files import PathLike
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+# A file names one of these, and never a path to import.
+FAMILIES = {"fastgan": "pl_gans.models.fastgan.module.FastGANModule"}
+
+
+class SavedModel(NamedTuple):
+    """What a file holds. An export's `state` has only the networks that inference needs."""
+
+    family: str
+    options: dict[str, Any]
+    state: dict[str, Tensor]
+    exported: bool
+
+
+def load(source: PathLike, **options: Any) -> Any:
+    """Open a trained model, on the CPU and in eval mode. No code in the file is ever run.
+
+    To fine-tune, pass the result to a new `Trainer.fit`: it starts at step 0, with new optimizers
+    and, from an export, a new discriminator.
+
+    Args:
+        source: A checkpoint, a run's folder, an exported folder, or the id of one on the Hugging
+            Face hub.
+        options: Constructor arguments to change, such as `freeze_discriminator=2`.
+    """
+    saved = read_model(source)
+    kind = family_class(saved.family, source)
+    known = inspect.signature(kind).parameters
+    model = kind(**{key: value for key, value in saved.options.items() if key in known} | options)
+    load_weights(model, saved)
+    return model.eval()
+
+
+def family_class(family: str, source: object) -> type[GANModule]:
+    if family not in FAMILIES:
+        raise InputError(
+            f"{source} holds a model of the family {family!r}, which is not built in. Open it with "
+            "your own class's `load_from_checkpoint`."
+        )
+    module, _, name = FAMILIES[family].rpartition(".")
+    return getattr(import_module(module), name)
+
+
+def load_weights(model: GANModule, saved: SavedModel) -> None:
+    """Fill `model`, strictly. It may differ from the saved one in all but its structure."""
+    model.check_fits(saved.family, saved.options)
+    try:
+        model.load_networks(saved.state, inference_only=saved.exported)
+    except RuntimeError as error:
+        model.check_fits(saved.family, saved.options, saved.state)
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(f"The saved weights do not fit the saved options: {reason}") from error
+
+
+def read_model(source: PathLike) -> SavedModel:
+    """The contents of any `source` that `load` takes."""
+    path = Path(source).expanduser()
+    if not path.exists() and isinstance(source, str) and _is_hub_id(source):
+        path = _download(source)
+    if not path.is_dir() or (path / LAST).exists():
+        checkpoint = read_checkpoint(path / LAST if path.is_dir() else path)
+        family, options = checkpoint[SECTION]["family"], checkpoint["hyper_parameters"]
+        return SavedModel(family, options, checkpoint["state_dict"], exported=False)
+    if not ((path / CONFIG).exists() and (path / WEIGHTS).exists()):
+        raise InputError(f"{source} holds neither {LAST} nor an export's {CONFIG} and {WEIGHTS}.")
+    try:
+        config = json.loads((path / CONFIG).read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path / CONFIG} is not valid JSON: {error}") from error
+    check_format(config, source)
+    if not (isinstance(config.get("family"), str) and isinstance(config.get("options"), dict)):
+        raise InputError(f"{path / CONFIG} must have a 'family' and 'options'.")
+    try:
+        return SavedModel(config["family"], config["options"], load_file(path / WEIGHTS), True)
+    except SafetensorError as error:
+        raise InputError(f"{path / WEIGHTS} is truncated or damaged: {error}") from error
+
+
+def _is_hub_id(source: str) -> bool:
+    """A mistyped local path is not sent to the hub."""
+    match = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", source)
+    file_like = source.endswith((".ckpt", ".pt", ".pth"))
+    return match is not None and not file_like and not Path(match[1]).exists()
+
+
+def _download(repository: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(repository, allow_patterns=[CONFIG, WEIGHTS]))
+    except Exception as error:  # The hub's client has no common base for network errors.
+        raise FileNotFoundError(
+            f"{repository} is not a local path, and could not be fetched from the Hugging Face hub "
+            f"({type(error).__name__})."
+        ) from error
