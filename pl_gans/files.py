@@ -9,6 +9,8 @@ from typing import BinaryIO
 from platformdirs import user_cache_path
 
 PathLike = str | os.PathLike[str]
+# An empty file in each run's folder, so that no other run writes there or trains on its grids.
+RUN_MARK = ".pl_gans_run"
 
 
 def cache_folder() -> Path:

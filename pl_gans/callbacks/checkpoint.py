@@ -1,9 +1,9 @@
 """Checkpoints by time, by step and by quality."""
 
 import math
-import time
 from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
 from typing import Any, Literal
 
 import torch
@@ -11,9 +11,10 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 
-from pl_gans.core.reporting import is_final_step
+from pl_gans.core.reporting import is_dry_run, is_final_step
 from pl_gans.core.runs import LAST, continued_folder, last_checkpoints, new_folder, run_checkpoints
 from pl_gans.errors import DivergenceError, require_at_least
+from pl_gans.files import RUN_MARK
 
 BEST = "best.ckpt"
 
@@ -62,9 +63,9 @@ class GANCheckpoint(ModelCheckpoint):
         self._restored = {}
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if trainer.fast_dev_run:
+        if is_dry_run(trainer):
             return
-        self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
+        self._saved_step, self._saved_at = trainer.global_step, monotonic()
         self._metric = self.monitor or module.quality_metric
         if self.last_model_path and trainer.global_step and not trainer.ckpt_path:
             return  # The same Trainer goes on with the same run.
@@ -88,12 +89,12 @@ class GANCheckpoint(ModelCheckpoint):
                 rank_zero_info(f"{folder.parent} belongs to another run; saving to {folder}.")
         return trainer.strategy.broadcast(folder)
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:  # type: ignore[override]
-        if trainer.fast_dev_run:
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if is_dry_run(trainer):
             return
         step = trainer.global_step
         numbered = self.every_n_steps is not None and step % self.every_n_steps == 0
-        minutes = (time.monotonic() - self._saved_at) / 60
+        minutes = (monotonic() - self._saved_at) / 60
         late = self.every_minutes is not None and minutes >= self.every_minutes
         best, late = self._agree(trainer, self._improved(trainer), late)
         if best or numbered or late or is_final_step(trainer):
@@ -101,16 +102,17 @@ class GANCheckpoint(ModelCheckpoint):
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         training = trainer.state.fn == "fit" and not (
-            trainer.sanity_checking or trainer.fast_dev_run
+            trainer.sanity_checking or is_dry_run(trainer)
         )
         if training and self._metric and self._agree(trainer, self._improved(trainer))[0]:
             self.save(trainer, best=True)
 
-    on_train_epoch_end = on_validation_end
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        self.on_validation_end(trainer, module)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         self.on_validation_end(trainer, module)
-        if not trainer.fast_dev_run and trainer.global_step != self._saved_step:
+        if not is_dry_run(trainer) and trainer.global_step != self._saved_step:
             self.save(trainer)
         if self.monitor and self.monitor not in trainer.callback_metrics:
             rank_zero_warn(
@@ -126,7 +128,7 @@ class GANCheckpoint(ModelCheckpoint):
         if self.dirpath is None:
             self.on_train_start(trainer, trainer.lightning_module)
         folder, step = Path(str(self.dirpath)), trainer.global_step
-        self._saved_step, self._saved_at = step, time.monotonic()
+        self._saved_step, self._saved_at = step, monotonic()
         _refuse_broken_weights(trainer)
         names, expired = [], []
         if best:
@@ -145,6 +147,8 @@ class GANCheckpoint(ModelCheckpoint):
         for name in [*names, LAST]:
             trainer.save_checkpoint(folder / name, weights_only=False)
         self.last_model_path = str(folder / LAST)
+        if not self._metric:  # As in Lightning, the latest is the best when nothing is monitored.
+            self.best_model_path = self.last_model_path
         if trainer.is_global_zero:
             for name in expired:
                 (folder / Path(name).name).unlink(missing_ok=True)
@@ -196,7 +200,7 @@ def _claim(folder: Path) -> bool:
     """Take `folder` for this run, unless another has checkpoints there or is about to."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        (folder / ".run").touch(exist_ok=False)
+        (folder / RUN_MARK).touch(exist_ok=False)
     except FileExistsError:
         return False
     return not any(folder.glob("*.ckpt"))
@@ -215,20 +219,23 @@ def _refuse_broken_weights(trainer: Trainer) -> None:
             )
 
 
-def install_checkpointing(trainer: Trainer) -> Callable[[Trainer], None] | None:
-    """Swap Lightning's default checkpoint callback for ours; return how to save if interrupted."""
+def install_checkpointing(trainer: Trainer) -> None:
+    """Swap Lightning's default checkpoint callback, and no configured one, for ours."""
 
     def settings(callback: ModelCheckpoint) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(callback).items() if key not in ("log", "log_dict")
-        }
+        # The filesystem object is another one in each process.
+        return {key: value for key, value in vars(callback).items() if key != "_fs"}
 
     callbacks, default = trainer.callbacks, settings(ModelCheckpoint())  # type: ignore[attr-defined]
     if len(trainer.checkpoint_callbacks) == 1:
         for index, callback in enumerate(callbacks):
             if type(callback) is ModelCheckpoint and settings(callback) == default:
                 callbacks[index] = GANCheckpoint()
-    if not trainer.checkpoint_callbacks:
+
+
+def interruption_saver(trainer: Trainer) -> Callable[[Trainer], None] | None:
+    """How to save on a signal: into the run's folder, even beside a user's own callback."""
+    if not (callbacks := trainer.checkpoint_callbacks):
         return None
     ours = [callback for callback in callbacks if isinstance(callback, GANCheckpoint)]
     return (ours[0] if ours else GANCheckpoint()).save

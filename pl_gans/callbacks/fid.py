@@ -1,7 +1,7 @@
 """Evaluation during training."""
 
 import json
-import time
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from pl_gans.callbacks.sample_grid import publish_image
 from pl_gans.core.batches import as_batch
-from pl_gans.core.reporting import is_final_step, publish
+from pl_gans.core.reporting import is_dry_run, is_final_step, publish
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.metrics import Evaluation, Evaluator, Extractor, Images, samples_of
 from pl_gans.metrics.scores import distance_name, score_names
@@ -89,11 +89,11 @@ class FID(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._evaluator = self._evaluator_for(trainer, module, trainer.train_dataloader)
-        self._scored_step, self._started, self._spent = trainer.global_step, time.monotonic(), 0
-        if not trainer.fast_dev_run:
+        self._scored_step, self._started, self._spent = trainer.global_step, monotonic(), 0
+        if not is_dry_run(trainer):
             module.run_folder()
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         due = trainer.global_step % self.every_n_steps == 0
         if is_final_step(trainer) or (due and self._affordable(trainer, module)):
             self._evaluate_in_training(trainer, module)
@@ -108,7 +108,8 @@ class FID(Callback):
             self._evaluate(trainer, module, self._evaluator_for(trainer, module, loader))
             module.log_dict(self.scores, sync_dist=True)
 
-    on_test_epoch_end = on_validation_epoch_end
+    def on_test_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        self.on_validation_epoch_end(trainer, module)
 
     def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
         self._evaluator, module.quality_metric = None, None
@@ -116,7 +117,7 @@ class FID(Callback):
     def _evaluator_for(self, trainer: Trainer, module: Any, loader: Any) -> Evaluator:
         assert self._network is not None
         real = _real_images(getattr(trainer, "datamodule", None), loader)
-        real = real.at_most(self.batch_size + 1 if trainer.fast_dev_run else self.real_count)
+        real = real.at_most(self.batch_size + 1 if is_dry_run(trainer) else self.real_count)
         progress = trainer.progress_bar_callback is not None
         return Evaluator(self._network, real, self.batch_size, module.device, progress)
 
@@ -127,19 +128,19 @@ class FID(Callback):
         assert self._evaluator is not None and self._network is not None
         if self._cost is None:
             module.refresh_averages()
-            started, probe = time.monotonic(), np.arange(8)
+            started, probe = monotonic(), np.arange(8)
             self._network(samples_of(module, len(probe), self.seed).read(probe), module.device)
-            each = (time.monotonic() - started) / len(probe) / trainer.world_size
+            each = (monotonic() - started) / len(probe) / trainer.world_size
             self._cost = each * self.count
             self._spent += each * self._evaluator.real.length
-        elapsed = time.monotonic() - self._started + 2 * self._cost
+        elapsed = monotonic() - self._started + 2 * self._cost
         return trainer.strategy.broadcast(self._spent + 2 * self._cost <= self.time_share * elapsed)
 
     def _evaluate(
         self, trainer: Trainer, module: Any, evaluator: Evaluator
     ) -> tuple[Images, Evaluation]:
         fake = samples_of(
-            module, self.batch_size + 1 if trainer.fast_dev_run else self.count, self.seed
+            module, self.batch_size + 1 if is_dry_run(trainer) else self.count, self.seed
         )
         # A user's dataset or extractor may draw random numbers.
         with seeded(self.seed, "evaluation", device=module.device):
@@ -151,12 +152,12 @@ class FID(Callback):
         assert self._evaluator is not None
         with seeded(self.seed, "evaluation", device=module.device):
             self._evaluator.real_features()
-        started = time.monotonic()
+        started = monotonic()
         fake, evaluation = self._evaluate(trainer, module, self._evaluator)
         self._scored_step = trainer.global_step
         publish(trainer, self.scores)
         trainer.progress_bar_metrics.update([next(iter(self.scores.items()))])
-        if trainer.is_global_zero and not trainer.fast_dev_run:
+        if trainer.is_global_zero and not is_dry_run(trainer):
             record = {"step": trainer.global_step, **self.scores, "protocol": self.protocol}
             with (module.run_folder() / "evaluations.jsonl").open("a") as file:
                 print(json.dumps(record), file=file)
@@ -165,7 +166,7 @@ class FID(Callback):
                 publish_image(trainer, module.run_folder(), "neighbors", grid)
         for stopper in self._stoppers:
             stopper.on_validation_end(trainer, module)
-        self._cost = time.monotonic() - started
+        self._cost = monotonic() - started
         self._spent += self._cost
 
     def state_dict(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.callbacks import Timer, TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 
 
@@ -14,7 +14,6 @@ class RunProgressBar(TQDMProgressBar):
     def init_train_tqdm(self) -> Tqdm:
         total = self.trainer.estimated_stepping_batches
         return Tqdm(
-            desc="Step",
             initial=self.trainer.global_step,
             total=total if 0 < total < float("inf") else None,
             disable=self.is_disabled,
@@ -22,15 +21,25 @@ class RunProgressBar(TQDMProgressBar):
             file=sys.stdout,
             # A log file keeps every redraw.
             mininterval=0.5 if sys.stdout.isatty() else 10,
-            smoothing=0,
-            bar_format="{desc} {n_fmt}/{total_fmt} |{bar:10}| {elapsed}, {remaining} left{postfix}",
+            bar_format="Step {n_fmt}/{total_fmt} |{bar:10}| {elapsed}{desc}{postfix}",
         )
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
-        self.train_progress_bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
-        self.train_progress_bar.update(trainer.global_step - self.train_progress_bar.n)
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        bar = self.train_progress_bar
+        if bar.disable:
+            return
+        timers = [item for item in trainer.callbacks if isinstance(item, Timer)]  # type: ignore[attr-defined]
+        limits = [timer.time_remaining() for timer in timers]
+        if bar.total:
+            pace = bar.format_dict["elapsed"] / (trainer.global_step - bar.initial)
+            limits.append(pace * (bar.total - trainer.global_step))
+        if known := [limit for limit in limits if limit is not None]:
+            bar.set_description_str(f", {bar.format_interval(max(0, min(known)))} left", False)
+        bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
+        bar.update(trainer.global_step - bar.n)
 
-    def on_train_epoch_start(self, *_: Any) -> None:  # type: ignore[override]
+    def on_train_epoch_start(self, *_: Any) -> None:
         pass
 
-    on_train_epoch_end = on_train_epoch_start
+    def on_train_epoch_end(self, *_: Any) -> None:
+        pass

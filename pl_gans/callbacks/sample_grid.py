@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 from torch import Tensor
 
-from pl_gans.core.reporting import is_final_step
+from pl_gans.core.reporting import is_dry_run, is_final_step
 from pl_gans.errors import require_at_least
 from pl_gans.media.writing import to_grid, to_picture, write_image
 
@@ -57,10 +57,10 @@ class SampleGrid(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._drawn_step, self._display = trainer.global_step, None
-        if not trainer.fast_dev_run:
+        if not is_dry_run(trainer):
             module.run_folder()
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         if trainer.global_step % self.every_n_steps == 0 or is_final_step(trainer):
             self._draw(trainer, module)
 
@@ -72,7 +72,7 @@ class SampleGrid(Callback):
             return
         self._drawn_step = trainer.global_step
         grid = to_grid(module.preview(self.count, self.seed), self.columns)
-        if trainer.fast_dev_run:
+        if is_dry_run(trainer):
             return
         self.last_path = publish_image(trainer, module.run_folder(), "samples", grid)
         ipython = sys.modules.get("IPython")

@@ -2,13 +2,15 @@
 
 import argparse
 import logging
+import warnings
 from typing import Any, Literal
 
 import torch
-from jsonargparse import ArgumentError, Namespace
+from jsonargparse import Namespace
 from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 import pl_gans
 from pl_gans.callbacks import FID, GANCheckpoint, RunProgressBar, SampleGrid
@@ -56,7 +58,9 @@ class GANCommandLine(LightningCLI):
                 save_config_callback=_SaveConfig,
                 parser_kwargs={"prog": "pl-gans fit", "exit_on_error": False},
             )
-        except (ArgumentError, argparse.ArgumentError) as error:
+        except InputError:
+            raise
+        except (argparse.ArgumentError, MisconfigurationException, ValueError) as error:
             raise InputError(f"{error}\nSee `pl-gans fit --help`.") from error
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -125,4 +129,5 @@ class _SaveConfig(SaveConfigCallback):
             # How this process began is no part of the recipe.
             config = self.config.clone()
             config.update(Namespace(ckpt_path=None, resume=False))
-            self.parser.save(config, path, skip_none=False, overwrite=True, multifile=False)
+            with warnings.catch_warnings(action="ignore"):  # `skip_none` is being renamed.
+                path.write_text(self.parser.dump(config, skip_none=False))

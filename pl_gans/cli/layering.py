@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pydoc import locate
 from typing import Any
 
-from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader
 from lightning.pytorch.utilities import rank_zero_info
+from yaml import YAMLError
 
 from pl_gans.cli.arguments import PRESETS
 from pl_gans.core.runs import last_checkpoints, run_checkpoints
@@ -44,8 +45,12 @@ def add_starting_points(parser: argparse.ArgumentParser) -> None:
 def resolve(parser: ArgumentParser, arguments: list[str], default_preset: str | None) -> Resolved:
     """Parse `arguments` on top of the other layers. `--print_config` prints the result."""
     printing = [argument for argument in arguments if argument.startswith("--print_config")]
-    given = [argument for argument in arguments if argument not in printing]
-    preset = _preset(given, default_preset)
+    scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    scanner.add_argument("--preset", choices=list(PRESETS))
+    known, given = scanner.parse_known_args([item for item in arguments if item not in printing])
+    nested, given = _split_nested(given)
+    name = known.preset or _implied_preset(given, default_preset)
+    preset = [f"--config={PRESETS[name]}"] if name else []
     try:
         resolved = Resolved(parser.parse_args([*preset, *given]))
     except ArgumentError:
@@ -53,6 +58,8 @@ def resolve(parser: ArgumentParser, arguments: list[str], default_preset: str | 
             parser.parse_args([*preset, *given, *printing])
         raise
 
+    if resolved.config.preset:
+        raise InputError("A config file cannot name a preset. Pass --preset beside --config.")
     resolved.checkpoint_path = _checkpoint_to_resume(resolved.config)
     if source := resolved.checkpoint_path or resolved.config.finetune:
         saved = read_model(source)
@@ -60,28 +67,54 @@ def resolve(parser: ArgumentParser, arguments: list[str], default_preset: str | 
         preset.append(f"--config={json.dumps({'model': options})}")
         resolved.config = parser.parse_args([*preset, *given])
         resolved.weights = None if resolved.checkpoint_path else saved
-    if last := _agreements(resolved.config, given) + printing:
+    if last := _agreements(resolved.config, given) + _merged(resolved.config, nested) + printing:
         resolved.config = parser.parse_args([*preset, *given, *last])
     return resolved
 
 
-def _preset(arguments: list[str], default: str | None) -> list[str]:
+def _split_nested(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Takes out flags such as `--model.optimization.generator.lr`, which jsonargparse refuses."""
+    nested, others, remaining = {}, [], iter(arguments)
+    for argument in remaining:
+        if match := re.match(r"--model\.(?:init_args\.)?optimization\.([^=]+)(?:=(.*))?", argument):
+            nested[match[1]] = next(remaining, "") if match[2] is None else match[2]
+        else:
+            others.append(argument)
+    return nested, others
+
+
+def _merged(config: Namespace, nested: dict[str, str]) -> list[str]:
+    """One flag that sets `optimization` to what the layers gave, with `nested` laid over it."""
+    if not nested:
+        return []
+    optimization = config.get("model.init_args.optimization") or {}
+    for path, text in nested.items():
+        *parents, key = path.split(".")
+        section = optimization
+        for parent in parents:
+            section[parent] = section = dict(section.get(parent) or {})
+        try:
+            section[key] = get_loader("yaml")(text)
+        except YAMLError as error:
+            raise InputError(
+                f"Cannot read {text!r} as the value of optimization.{path}."
+            ) from error
+    return [f"--model.init_args.optimization={json.dumps(optimization)}"]
+
+
+def _implied_preset(arguments: list[str], default: str | None) -> str | None:
+    """None if the user describes a model; otherwise a saved model's family, or the default."""
+    own = r"(--config|-c|--model|--model\.class_path|-h|--(\w+\.)*help)(=|$)"
+    if any(re.match(own, argument) for argument in arguments):
+        return None
     scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     add_starting_points(scanner)
-    for own in (
-        ("--config", "-c"),
-        ("--model", "--model.class_path", "--model.help", "--data.help"),
-    ):
-        scanner.add_argument(*own, dest="own")
-    scanner.add_argument("--help", "-h", dest="own", action="store_true", default=None)
     known, _ = scanner.parse_known_args(arguments)
-    name = known.preset
-    if not (name or known.own):
-        source = known.ckpt_path or known.finetune
-        name = read_model(source).family if source else default
-        if name not in PRESETS:
-            raise InputError(f"Give --config FILE, or --preset with one of: {', '.join(PRESETS)}.")
-    return [f"--config={PRESETS[name]}"] if name else []
+    source = known.ckpt_path or known.finetune
+    name = read_model(source).family if source else default
+    if name not in PRESETS:
+        raise InputError(f"Give --config FILE, or --preset with one of: {', '.join(PRESETS)}.")
+    return name
 
 
 def _checkpoint_to_resume(config: Namespace) -> str | None:

@@ -7,7 +7,6 @@ the arithmetic. The process's usual behaviour returns when the fit ends.
 import ctypes
 import os
 import platform
-from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
@@ -38,8 +37,9 @@ class RetainPages(Callback):
         if module.device.type == "cpu":
             retain_pages(True)
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if module.device.type == "cpu":
             retain_pages(False)
 
-    on_exception = on_train_end
+    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
+        self.on_train_end(trainer, module)

@@ -29,7 +29,6 @@ class WeightAverage:
         decay = min(self.decay, count / (count + 9))
         averages, weights = list(self.network.parameters()), list(self.source.parameters())
         torch._foreach_lerp_(averages, weights, 1 - decay)  # type: ignore[arg-type]
-        self.stale, self._folded = True, None
 
     @torch.no_grad()
     def refresh(self, batches: Iterable[Tensor] | None) -> None:
@@ -43,7 +42,7 @@ class WeightAverage:
         if batches is not None:
             with finite_buffers([self.network]):
                 torch.optim.swa_utils.update_bn(batches, self.network)
-        self.stale = False
+        self.stale, self._folded = False, None
 
     @torch.no_grad()
     def folded(self) -> nn.Module:
@@ -58,7 +57,9 @@ class WeightAverage:
             or not torch.equal(self._folded[0], fingerprint)
             or next(self._folded[1].parameters()).device != tensors[0].device
         ):
-            self._folded = fingerprint, folded(self.network)
+            # Tensors made in inference mode could never again take part in autograd.
+            with torch.inference_mode(False):
+                self._folded = fingerprint, folded(self.network)
         return self._folded[1]
 
 

@@ -37,7 +37,7 @@ class GracefulStop(Callback):
         # The Trainer puts the original handlers back when it tears down.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._note)
-        cluster = getattr(trainer.strategy, "cluster_environment", None)
+        cluster = trainer._accelerator_connector.cluster_environment
         if (
             isinstance(cluster, SLURMEnvironment)
             and cluster.auto_requeue

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ from pl_gans.core.allocator import RetainPages
 from pl_gans.core.batches import Batch, batch_length
 from pl_gans.core.interruption import GracefulStop
 from pl_gans.core.reporting import StepReporter
-from pl_gans.core.runs import run_folder
+from pl_gans.core.runs import forget_run, run_folder
 from pl_gans.core.step import Optimization, SteppingModule
 from pl_gans.core.trainer_checks import check_trainer, quiet_untrue_warnings
 from pl_gans.errors import InputError
@@ -104,8 +105,17 @@ class GANModule(SteppingModule):
         options = checkpoints.plain(self.hparams)
         return {**options, "seed": self.seed} if "seed" in options else options
 
-    def configure_callbacks(self) -> list[Callback]:
+    @LightningModule.trainer.setter
+    def trainer(self, trainer: Any) -> None:
+        """Installs checkpointing, since `ckpt_path="last"` is resolved before any hook runs."""
         from pl_gans.callbacks.checkpoint import install_checkpointing
+
+        LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer is not None:
+            install_checkpointing(trainer)
+
+    def configure_callbacks(self) -> list[Callback]:
+        from pl_gans.callbacks.checkpoint import interruption_saver
 
         # This is the only hook that runs before Lightning's own, less helpful, refusals.
         trainer = self.trainer
@@ -113,11 +123,12 @@ class GANModule(SteppingModule):
         quiet_untrue_warnings()
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             trainer.strategy.checkpoint_io = checkpoints.SafeCheckpointIO()
-        save = install_checkpointing(trainer)
         # Returning a callback that is there already would make Lightning announce the override.
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         callbacks[:] = [item for item in callbacks if type(item) not in (GracefulStop, RetainPages)]
-        return [GracefulStop(save), RetainPages()]
+        # Callbacks can treat a step as the last only once `max_time`'s timer has had its say.
+        callbacks.sort(key=lambda callback: not isinstance(callback, Timer))
+        return [GracefulStop(interruption_saver(trainer)), RetainPages()]
 
     def setup(self, stage: str) -> None:
         self.seed = self.trainer.strategy.broadcast(self.seed)
@@ -139,8 +150,10 @@ class GANModule(SteppingModule):
 
     def on_fit_start(self) -> None:
         self.train()
+        if self.trainer.ckpt_path or not self.global_step:
+            forget_run(self.trainer)
         for network in self.pretrained.values():
-            network.to(self.device, self.dtype).eval().requires_grad_(False)
+            network.to(self.device).eval().requires_grad_(False)
         if self.compiled:
             rank_zero_info(
                 "Compiling the networks. With a cold cache the first step takes minutes."
@@ -248,9 +261,8 @@ class GANModule(SteppingModule):
         local = isinstance(checkpoint_path, str | os.PathLike) and "://" not in str(checkpoint_path)
         if local and weights_only:
             checkpoints.read_checkpoint(checkpoint_path)
-        return super().load_from_checkpoint(
-            checkpoint_path, *arguments, weights_only=weights_only, **options
-        )
+        options["weights_only"] = weights_only
+        return super().load_from_checkpoint(checkpoint_path, *arguments, **options)
 
 
 def _as_pair(value: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from pl_gans.core.checkpoints import plain
 from pl_gans.core.schedules import Schedule
 from pl_gans.errors import InputError, require_at_least
 
@@ -51,11 +52,12 @@ class Recipe:
                 f"optimization[{name!r}] has no setting {', '.join(sorted(unknown))}. With "
                 f"{optimizer.__name__} it takes {', '.join(sorted(accepted | own))}."
             )
-        arguments = {key: value for key, value in settings.items() if key in accepted}
-        if "betas" in arguments:  # Adam refuses YAML's [0, 0.9], where 0 is an int.
-            arguments["betas"] = tuple(map(float, arguments["betas"]))
+        # These are saved with the optimizer, where a NumPy scalar would not load safely.
+        arguments = {key: plain(value) for key, value in settings.items() if key in accepted}
         mechanics = {key: value for key, value in settings.items() if key in own}
         try:
+            if "betas" in arguments:  # Adam refuses YAML's [0, 0.9], where 0 is an int.
+                arguments["betas"] = tuple(map(float, arguments["betas"]))
             if schedule := mechanics.pop("schedule", None):
                 mechanics["schedule"] = Schedule(**schedule)
             recipe = cls(optimizer, arguments, **mechanics)
@@ -63,7 +65,8 @@ class Recipe:
             require_at_least(
                 1e-12, clip_norm=recipe.clip_norm, clip_tensor_norm=recipe.clip_tensor_norm
             )
-        except (TypeError, InputError) as error:
+            recipe.build(name, [nn.Parameter(torch.zeros(1, 1))])  # The class checks the rest.
+        except (TypeError, ValueError) as error:
             raise InputError(f"In optimization[{name!r}]: {error}") from None
         return recipe
 

@@ -22,6 +22,11 @@ def publish(trainer: Trainer, metrics: Mapping[str, float]) -> None:
         logger.save()
 
 
+def is_dry_run(trainer: Trainer) -> bool:
+    """Whether this is a `fast_dev_run`, which must write nothing."""
+    return bool(trainer.fast_dev_run)  # type: ignore[attr-defined]
+
+
 def is_final_step(trainer: Trainer) -> bool:
     """Whether the step that has just ended is known to be the run's last."""
     last_epoch = trainer.current_epoch + 1 == trainer.max_epochs

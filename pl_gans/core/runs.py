@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from lightning.pytorch import Trainer
 
 from pl_gans.errors import InputError
-from pl_gans.files import PathLike
+from pl_gans.files import RUN_MARK, PathLike
 
 LAST = "last.ckpt"
 
@@ -26,8 +26,14 @@ def run_folder(trainer: Trainer, family: str) -> Path:
         if trainer.is_global_zero:
             resumed = continued_folder(trainer)
             folder = resumed if resumed and resumed.parent == runs else new_folder(runs, family)
+            (folder / RUN_MARK).touch()
         _folders[trainer] = Path(trainer.strategy.broadcast(str(folder)))
     return _folders[trainer]
+
+
+def forget_run(trainer: Trainer) -> None:
+    """Let a Trainer that is used again choose its folder anew."""
+    _folders.pop(trainer, None)
 
 
 def continued_folder(trainer: Trainer) -> Path | None:

@@ -141,6 +141,8 @@ class SteppingModule(LightningModule):
             self._share = 1.0
             self.finish_step()
 
+        for average in self._averages:
+            average.stale = True
         # Lightning would count each optimizer's step. This counts the iteration, once.
         clock = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
         clock.increment_ready()

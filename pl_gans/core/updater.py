@@ -36,7 +36,9 @@ class Updater:
 
     def follow_schedule(self, step: int) -> None:
         if self.recipe.schedule:
-            self.optimizer.param_groups[0]["lr"] = self.base_rate * self.recipe.schedule(step)
+            self.optimizer.param_groups[0]["lr"] = float(
+                self.base_rate * self.recipe.schedule(step)
+            )
 
     def note(self, loss: Tensor, terms: dict[str, Tensor]) -> None:
         """Remember a loss whose gradients the next update will apply."""

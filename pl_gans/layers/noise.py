@@ -1,11 +1,15 @@
 """Per-pixel noise, and a way to fix it image by image."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+# Threads that sample from one model, as in a server, must not swap each other's noise.
+_FIXING = threading.RLock()
 
 
 class NoiseInjection(nn.Module):
@@ -33,11 +37,15 @@ class NoiseInjection(nn.Module):
 def fixed_noise(network: nn.Module, streams: Sequence[np.random.Generator]) -> Iterator[None]:
     """Give image i of a batch the noise of `streams[i]`. A single stream serves all images."""
     layers = [layer for layer in network.modules() if isinstance(layer, NoiseInjection)]
-    for layer in layers:
-        planes = [stream.standard_normal((1, *layer.size), np.float32) for stream in streams]
-        layer.fixed = torch.from_numpy(np.stack(planes)).to(layer.strength.device)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            layer.fixed = None
+    with _FIXING:
+        before = [layer.fixed for layer in layers]
+        try:
+            for layer in layers:
+                planes = [
+                    stream.standard_normal((1, *layer.size), np.float32) for stream in streams
+                ]
+                layer.fixed = torch.from_numpy(np.stack(planes)).to(layer.strength.device)
+            yield
+        finally:
+            for layer, fixed in zip(layers, before):
+                layer.fixed = fixed

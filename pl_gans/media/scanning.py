@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tqdm.auto import tqdm
 
 from pl_gans.errors import InputError
-from pl_gans.files import PathLike
+from pl_gans.files import RUN_MARK, PathLike
 from pl_gans.media.reading import READABLE, UNREADABLE
 
 # Besides hidden names: archive and NAS litter, and logged sample grids.
@@ -35,7 +35,8 @@ def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
     with tqdm(desc="Scanning", unit=" files", delay=1, leave=False, disable=not progress) as bar:
         while waiting:
             folder, prefix = waiting.popleft()
-            if (real := os.path.realpath(folder)) in visited:
+            real = os.path.realpath(folder)
+            if real in visited or (prefix and os.path.exists(os.path.join(folder, RUN_MARK))):
                 continue
             visited.add(real)
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):

@@ -52,5 +52,6 @@ def write_animation(frames: Iterable[Tensor], path: PathLike, frames_per_second:
             append_images=rest,
             duration=round(1000 / frames_per_second),
             loop=0,
+            quality=90,
             disposal=2,
         )

@@ -152,7 +152,7 @@ class _Timm(nn.Module):
         if weights:
             options["pretrained_cfg_overlay"] = {"file": weights}
         self.model: Any = timm.create_model(self.name, pretrained=True, **options)
-        self.settings = self.model.pretrained_cfg
+        self.settings: dict[str, Any] = self.model.pretrained_cfg
         self.size = (224, 224) if "img_size" in options else self.settings["input_size"][1:]
         self.resize = "{}x{}, antialiased bicubic".format(*self.size)
 

@@ -1,5 +1,6 @@
 """The base of families that turn a latent vector into an image."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -39,7 +40,7 @@ class UnconditionalModule(GANModule):
 
     def sample_latents(self, count: int) -> Tensor:
         """`count` x `latent_size` draws from N(0, 1), by torch's global generator."""
-        return torch.randn(count, self.latent_size, device=self.device, dtype=self.dtype)
+        return torch.randn(count, self.latent_size, device=self.device)
 
     def latents(self, count: int, seed: int = 0, start: int = 0) -> Tensor:
         """The latents of `sample(count, seed=seed)`: `count` x `latent_size`."""
@@ -121,7 +122,7 @@ class UnconditionalModule(GANModule):
                 torch.autocast(self.device.type, enabled=False),
                 fixed_noise(network, [stream(seed or 0, "noise", place) for place in places]),
             ):
-                images = network((inputs * truncation).to(self.device, self.dtype))
+                images = network((inputs * truncation).to(self._reference))
             yield to_uint8(images[low - first : high - first]).cpu()
 
     def interpolate(
@@ -170,7 +171,7 @@ class UnconditionalModule(GANModule):
         require_at_least(0, steps=steps)
         channels, height, width = self.image_shape
         if not isinstance(images, Tensor):
-            paths = images if isinstance(images, list | tuple) else [images]
+            paths = [images] if isinstance(images, str | os.PathLike) else images
             images = torch.stack([read_image(path, channels, (height, width)) for path in paths])
         if images.ndim != 4 or images.shape[1] != channels or images.dtype != torch.uint8:
             raise InputError(
@@ -190,7 +191,7 @@ class UnconditionalModule(GANModule):
 
     def calibration_batches(self) -> Iterable[Tensor]:
         latents = self.latents(CALIBRATION_BATCHES * CALIBRATION_BATCH_SIZE, seed=-1)
-        return latents.to(self.device, self.dtype).split(CALIBRATION_BATCH_SIZE)
+        return latents.to(self._reference).split(CALIBRATION_BATCH_SIZE)
 
     def check_image_shape(self, shape: Sequence[int], source: str) -> None:
         """Refuse data whose (channels, height, width) is not the module's, naming both."""
@@ -236,6 +237,11 @@ class UnconditionalModule(GANModule):
             return self.sample(latents=inputs)
         seed = stream(self.seed, "predict", batch_idx, self.global_rank).integers(2**62)
         return self.sample(len(inputs), int(seed))
+
+    @property
+    def _reference(self) -> Tensor:
+        """A tensor of the networks' device and type."""
+        return next(self.averaged_generator.parameters())
 
     def _checked(self, latents: Tensor) -> Tensor:
         latents = torch.as_tensor(latents).detach().float().cpu()

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: install demo test test-all test-gpu lint benchmark
+
+install: $(READY)
+
+$(READY): setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev,onnx,wandb]"
+	touch $@
+
+demo: $(READY)
+	$(BIN)/pl-gans demo
+
+test: $(READY)
+	$(BIN)/pytest -n 2 -m "not slow and not gpu"
+
+test-all: $(READY)
+	$(BIN)/pytest -n 2
+
+test-gpu: $(READY)
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks training --device cuda --no-compiled
+	$(BIN)/python -m benchmarks using --device cuda
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks

@@ -1,0 +1,45 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from pl_gans.data import draw_flowers
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+# One thread here and in every subprocess, so that sums round alike and two tests fit two cores.
+os.environ.update(
+    OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_SILENT="true", HF_HUB_OFFLINE="1"
+)
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own working folder, caches and environment."""
+    environment = dict(os.environ)
+    monkeypatch.chdir(tmp_path)
+    os.environ["PL_GANS_CACHE"] = str(tmp_path / "cache")
+    os.environ["TORCH_HOME"] = str(tmp_path / "torch")
+    torch.manual_seed(0)
+    yield
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Twelve drawn images: an epoch of three batches of four."""
+    return draw_flowers(tmp_path_factory.mktemp("photos"), count=12, size=40)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory, photos):
+    """A tiny FastGAN after six steps."""
+    from tests.support import fastgan, folder, trainer
+
+    run = trainer(6, default_root_dir=tmp_path_factory.mktemp("run"), enable_checkpointing=True)
+    run.fit(fastgan(), folder(photos))
+    return run.checkpoint_callback.last_model_path

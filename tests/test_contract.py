@@ -1,0 +1,242 @@
+"""What every family promises on one device. `test_distributed.py` has the rest."""
+
+import copy
+import pickle
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import lightning as L
+import pytest
+import torch
+from lightning.pytorch.callbacks import EarlyStopping
+
+import pl_gans
+from pl_gans.callbacks import FID, GANCheckpoint, SampleGrid
+from pl_gans.cli import main
+from pl_gans.cli.arguments import PRESETS
+from pl_gans.errors import InputError
+from tests.families import FAMILIES
+from tests.support import (
+    TINY_FLAGS,
+    After,
+    PixelFeatures,
+    assert_identical,
+    saved_state,
+    trainer,
+    weights,
+)
+
+
+@pytest.fixture(params=FAMILIES)
+def family(request):
+    return FAMILIES[request.param]
+
+
+def fit(model, data, steps=-1, resume=None, **options):
+    run = trainer(steps, enable_checkpointing=True, **options)
+    run.fit(model, data, ckpt_path=resume)
+    return run.checkpoint_callback.last_model_path
+
+
+def watchers():
+    return [SampleGrid(2, count=2), FID(PixelFeatures(), every_n_steps=3, count=8)]
+
+
+@pytest.mark.parametrize("stop", [3, 4], ids=["at a boundary", "mid-epoch"])
+@pytest.mark.parametrize("busy", [False, True], ids=["bare", "workers, previews and FID"])
+def test_resume_is_exact(family, photos, stop, busy):
+    schedule = {"kind": "cosine", "end": 8, "warmup": 2}
+    options = {"optimization": {"generator": {"schedule": schedule, "gradient_noise": 0.01}}}
+
+    def run(steps, resume=None, busy=busy, seed=1):
+        data = family.data(photos, load_size=40, num_workers=2 * busy)
+        model = family.build(seed=seed, **options)
+        return fit(model, data, steps, resume, callbacks=watchers() if busy else [])
+
+    straight = run(2 * stop, busy=False)
+    resumed = run(2 * stop, resume=run(stop), seed=None)
+    assert_identical(saved_state(resumed), saved_state(straight))
+
+
+@pytest.mark.parametrize("stop", [2, 3, 6])
+def test_resume_keeps_the_count_of_epochs(family, photos, stop):
+    every_step = GANCheckpoint(every_n_steps=1, keep_last=None)
+    straight = fit(family.build(), family.data(photos), max_epochs=3, callbacks=[every_step])
+    middle = Path(straight).with_name(f"step-{stop:07d}.ckpt")
+    resumed = fit(family.build(), family.data(photos), resume=middle, max_epochs=3)
+    assert saved_state(straight)["step"] == 9
+    assert_identical(saved_state(resumed), saved_state(straight))
+
+
+def test_a_finished_run_goes_on_for_more_epochs(family, photos):
+    first = fit(family.build(), family.data(photos), max_epochs=1)
+    resumed = fit(family.build(), family.data(photos), resume=first, max_epochs=2)
+    assert_identical(saved_state(resumed), saved_state(fit(family.build(), family.data(photos), 6)))
+
+
+@pytest.mark.parametrize("before, after", [(2, 6), (6, 2)])
+def test_resume_with_another_batch_size_keeps_progress_and_says_so(family, photos, before, after):
+    first, steps = fit(family.build(), family.data(photos, batch_size=before), 5), []
+    note = After(lambda run, _: steps.append(run.global_step))
+    with pytest.warns(UserWarning, match=f"batch_size {before} -> {after}.*no longer an exact"):
+        fit(family.build(), family.data(photos, batch_size=after), 9, first, callbacks=[note])
+    assert steps == [6, 7, 8, 9]
+
+
+def test_each_loss_term_reaches_exactly_its_networks(family, photos):
+    model, reached = family.build(), {}
+    updating = model.updating
+
+    @contextmanager
+    def spying(*names):
+        def spy(*keep, **terms):
+            live = {name: part for name, part in model.named_parameters() if part.requires_grad}
+            for term, value in terms.items():
+                found = torch.autograd.grad(
+                    value, list(live.values()), retain_graph=True, allow_unused=True
+                )
+                networks = {
+                    name.split(".")[0] for name, part in zip(live, found) if part is not None
+                }
+                reached[f"{names[0]}/{term}"] = networks
+            minimize(*keep, **terms)
+
+        with updating(*names) as minimize:
+            yield spy
+
+    model.updating = spying
+    run = trainer(2)
+    run.fit(model, family.data(photos))
+    assert reached == family.reaches
+    assert {f"loss/{term}" for term in reached} <= run.callback_metrics.keys()
+
+
+@pytest.mark.parametrize(
+    "options, precision", [({}, "bf16-mixed"), ({"micro_batches": 2}, "32-true")]
+)
+def test_bf16_and_micro_batches_train_every_network(family, photos, options, precision):
+    model, run = family.build(**options), trainer(2, precision=precision)
+    before = weights(model)
+    run.fit(model, family.data(photos))
+    moved = {
+        name.split(".")[0]
+        for name, value in weights(model).items()
+        if (value != before[name]).any()
+    }
+    assert moved == {name.split(".")[0] for name in before}
+    assert all(value.isfinite() for value in run.callback_metrics.values())
+    assert not any(value for name, value in run.callback_metrics.items() if "skipped" in name)
+
+
+def test_more_micro_batches_than_samples_are_refused(family, photos):
+    with pytest.raises(InputError, match="micro_batches=5 exceeds the batch size, 4"):
+        trainer(1).fit(family.build(micro_batches=5), family.data(photos))
+
+
+@pytest.mark.slow
+def test_compiled_equals_eager(family, photos):
+    results = []
+    plain = {name: {"optimizer": "SGD", "lr": 0.01} for name in family.build().recipes()}
+    torch.compiler.reset()
+    for compiled in (False, True):
+        model = family.build(compiled=compiled, optimization=plain)
+        with torch._inductor.config.patch(fallback_random=True):
+            results.append(saved_state(fit(model, family.data(photos), 2))["weights"])
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+    assert_identical(pickle.loads(pickle.dumps(model)).preview(1, 0), model.preview(1, 0))
+
+
+def test_checkpoint_export_and_copies_give_the_same_pictures(family, photos):
+    model = family.build()
+    path = fit(model, family.data(photos), 4)
+    twins = [
+        pl_gans.load(path),
+        pl_gans.load(Path(path).parent),
+        type(model).load_from_checkpoint(path),
+        pl_gans.load(pl_gans.export(model, "exported")),
+        copy.deepcopy(model),
+    ]
+    for twin in twins:
+        assert_identical(twin.preview(3, seed=2), model.preview(3, seed=2))
+    assert_identical(twins[0].state_dict(), model.state_dict())
+
+
+def test_every_preset_is_covered():
+    assert FAMILIES.keys() == PRESETS.keys()
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_preset_writes_the_same_checkpoint_keys_as_python(preset, photos):
+    main(
+        ["fit", f"--preset={preset}", f"--data.root={photos}", "--trainer.max_steps=5", *TINY_FLAGS]
+    )
+    (path,) = Path().glob("runs/*/last.ckpt")
+    from_command = torch.load(path, weights_only=True)
+    model = FAMILIES[preset].module(**from_command["hyper_parameters"])
+    from_python = torch.load(fit(model, FAMILIES[preset].data(photos), 5), weights_only=True)
+    assert from_command.keys() == from_python.keys()
+    assert from_command["hyper_parameters"] == from_python["hyper_parameters"]
+    assert_identical(from_command["state_dict"], from_python["state_dict"])
+
+
+def test_validate_test_and_predict_are_repeatable_and_change_nothing(family, photos):
+    model, data, run = family.build(), family.data(photos, load_size=40), trainer(2)
+    run.fit(model, data)
+    before = copy.deepcopy(model.state_dict())
+    for stage in (run.validate, run.test):
+        (scores,) = stage(model, data, verbose=False)
+        assert scores and [scores] == stage(model, data, verbose=False)
+    images = torch.cat(run.predict(model, data))
+    assert images.dtype == torch.uint8 and len(images.unique(dim=0)) == 12
+    assert_identical(model.state_dict(), before)
+
+
+def test_fast_dev_run_takes_one_step_and_writes_nothing(family, photos):
+    run = L.Trainer(fast_dev_run=True, accelerator="cpu", callbacks=watchers())
+    run.fit(family.build(), family.data(photos))
+    assert run.global_step == 1 and not list(Path().iterdir())
+
+
+def test_limits_on_time_and_batches(family, photos):
+    slow = After(lambda *_: time.sleep(0.5))
+    timed = fit(family.build(), family.data(photos), max_time={"seconds": 1}, callbacks=[slow])
+    assert saved_state(timed)["step"] <= 3
+    limited = fit(family.build(), family.data(photos), max_epochs=2, limit_train_batches=2)
+    assert saved_state(limited)["step"] == 4
+
+
+def test_a_second_fit_trains_on(family, photos):
+    model, run = family.build(), trainer(2, enable_checkpointing=True)
+    run.fit(model, family.data(photos))
+    first, before = run.checkpoint_callback.last_model_path, weights(model.generator)
+    run.fit_loop.epoch_loop.max_steps = 4
+    run.fit(model, family.data(photos))
+    assert saved_state(first)["step"] == 4
+    second = fit(model.eval(), family.data(photos), 2)
+    assert second != first and saved_state(second)["step"] == 2 and model.generator.training
+    assert any((value != before[name]).any() for name, value in weights(model.generator).items())
+
+
+def test_early_stopping_counts_evaluations_and_not_epochs(family, photos):
+    stopper = EarlyStopping("fd_custom", min_delta=1e9, patience=2)
+    callbacks = [stopper, FID(PixelFeatures(), every_n_steps=7, count=8)]
+    assert (
+        saved_state(fit(family.build(), family.data(photos), 100, callbacks=callbacks))["step"]
+        == 21
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"precision": "bf16-true"}, "'bf16-true' is not supported"),
+        ({"precision": "16-true"}, "'16-true' is not supported"),
+        ({"accumulate_grad_batches": 4}, "micro_batches=4"),
+        ({"gradient_clip_val": 0.5}, "'clip_norm': 0.5"),
+    ],
+)
+def test_trainer_options_that_cannot_apply_lead_to_ours(family, photos, options, message):
+    with pytest.raises(InputError, match=message):
+        trainer(1, **options).fit(family.build(), family.data(photos))
