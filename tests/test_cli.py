@@ -69,6 +69,13 @@ def test_a_fault_gives_one_message_and_no_run(photos, capsys, flags, message):
     assert not Path("runs").exists()
 
 
+@pytest.mark.parametrize("text", ["trainer:\n", "trainer:\n  max_steps:\n"])
+def test_an_empty_value_in_a_config_is_named(photos, capsys, text):
+    Path("mine.yaml").write_text(text)
+    command = ["fit", "--preset=fastgan", f"--data.root={photos}", "--config=mine.yaml"]
+    assert re.match("`trainer.*` is missing or empty", refusal(capsys, main, command))
+
+
 def test_the_bar_shows_steps_losses_speed_and_time_left(photos, capsys):
     fit(photos, 4)
     output = capsys.readouterr().out

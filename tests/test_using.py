@@ -92,7 +92,7 @@ def test_interpolate_visits_its_keyframes_and_writes_them(model, name):
     with Image.open(name) as animation:
         assert animation.n_frames == 12
         first = torch.from_numpy(np.array(animation.convert("RGB"))).permute(2, 0, 1)
-    assert (first.float() - frames[0]).mean(0).abs().mean() < 6
+    assert (first.float() - frames[0]).abs().mean() <= (8 if "gif" in name else 0)
 
 
 def test_project_recovers_a_generated_image(model):

@@ -77,8 +77,6 @@ class GANCommandLine(LightningCLI):
         self._weights = resolved.weights
 
     def after_instantiate_classes(self) -> None:
-        if self.datamodule is None:
-            raise InputError("No data was given. Add a `data` section, or use a preset.")
         if self._weights:
             load_weights(self.model, self._weights)
             self._weights = None

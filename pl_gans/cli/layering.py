@@ -58,6 +58,9 @@ def resolve(parser: ArgumentParser, arguments: list[str], default_preset: str | 
             parser.parse_args([*preset, *given, *printing])
         raise
 
+    for key in ("model", "data", "trainer", "trainer.max_steps", "trainer.accelerator"):
+        if resolved.config.get(key) is None:
+            raise InputError(f"`{key}` is missing or empty in the config.")
     if resolved.config.preset:
         raise InputError("A config file cannot name a preset. Pass --preset beside --config.")
     resolved.checkpoint_path = _checkpoint_to_resume(resolved.config)

@@ -105,7 +105,7 @@ class GANModule(SteppingModule):
         options = checkpoints.plain(self.hparams)
         return {**options, "seed": self.seed} if "seed" in options else options
 
-    @LightningModule.trainer.setter
+    @LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: Any) -> None:
         """Installs checkpointing, since `ckpt_path="last"` is resolved before any hook runs."""
         from pl_gans.callbacks.checkpoint import install_checkpointing
@@ -124,7 +124,7 @@ class GANModule(SteppingModule):
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             trainer.strategy.checkpoint_io = checkpoints.SafeCheckpointIO()
         # Returning a callback that is there already would make Lightning announce the override.
-        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        callbacks = trainer.callbacks
         callbacks[:] = [item for item in callbacks if type(item) not in (GracefulStop, RetainPages)]
         # Callbacks can treat a step as the last only once `max_time`'s timer has had its say.
         callbacks.sort(key=lambda callback: not isinstance(callback, Timer))

@@ -52,6 +52,6 @@ def write_animation(frames: Iterable[Tensor], path: PathLike, frames_per_second:
             append_images=rest,
             duration=round(1000 / frames_per_second),
             loop=0,
-            quality=90,
+            lossless=True,  # Lossy WebP halves the colour resolution, which small images show.
             disposal=2,
         )

@@ -151,8 +151,9 @@ class _Timm(nn.Module):
         options: dict[str, Any] = {"img_size": 224} if "dinov2" in self.name else {}
         if weights:
             options["pretrained_cfg_overlay"] = {"file": weights}
-        self.model: Any = timm.create_model(self.name, pretrained=True, **options)
-        self.settings: dict[str, Any] = self.model.pretrained_cfg
+        model: Any = timm.create_model(self.name, pretrained=True, **options)
+        self.model = model
+        self.settings: dict[str, Any] = model.pretrained_cfg
         self.size = (224, 224) if "img_size" in options else self.settings["input_size"][1:]
         self.resize = "{}x{}, antialiased bicubic".format(*self.size)
 
