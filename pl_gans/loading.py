@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,12 +24,17 @@ FAMILIES = {"fastgan": "pl_gans.models.fastgan.module.FastGANModule"}
 
 
 class SavedModel(NamedTuple):
-    """What a file holds. An export's `state` has only the networks that inference needs."""
+    """What a file holds.
+
+    An export's `state` has only the networks that inference needs. `data` is how a checkpoint's
+    training images were read.
+    """
 
     family: str
     options: dict[str, Any]
     state: dict[str, Tensor]
     exported: bool
+    data: Mapping[str, Any] = {}
 
 
 def load(source: PathLike, **options: Any) -> Any:
@@ -42,19 +48,23 @@ def load(source: PathLike, **options: Any) -> Any:
             Face hub.
         options: Constructor arguments to change, such as `freeze_discriminator=2`.
     """
-    saved = read_model(source)
-    kind = family_class(saved.family, source)
+    return build(read_model(source), **options)
+
+
+def build(saved: SavedModel, **options: Any) -> Any:
+    """The module that `saved` describes, with its weights."""
+    kind = family_class(saved.family)
     known = inspect.signature(kind).parameters
     model = kind(**{key: value for key, value in saved.options.items() if key in known} | options)
     load_weights(model, saved)
     return model.eval()
 
 
-def family_class(family: str, source: object) -> type[GANModule]:
+def family_class(family: str) -> type[GANModule]:
     if family not in FAMILIES:
         raise InputError(
-            f"{source} holds a model of the family {family!r}, which is not built in. Open it with "
-            "your own class's `load_from_checkpoint`."
+            f"The file holds a model of the family {family!r}, which is not built in. Open it "
+            "with your own class's `load_from_checkpoint`."
         )
     module, _, name = FAMILIES[family].rpartition(".")
     return getattr(import_module(module), name)
@@ -76,10 +86,13 @@ def read_model(source: PathLike) -> SavedModel:
     path = Path(source).expanduser()
     if not path.exists() and isinstance(source, str) and _is_hub_id(source):
         path = _download(source)
+    if path.name in (CONFIG, WEIGHTS):
+        path = path.parent
     if not path.is_dir() or (path / LAST).exists():
         checkpoint = read_checkpoint(path / LAST if path.is_dir() else path)
         family, options = checkpoint[SECTION]["family"], checkpoint["hyper_parameters"]
-        return SavedModel(family, options, checkpoint["state_dict"], exported=False)
+        data = checkpoint.get("ImageFolderDataModule", {})
+        return SavedModel(family, options, checkpoint["state_dict"], False, data)
     if not ((path / CONFIG).exists() and (path / WEIGHTS).exists()):
         raise InputError(f"{source} holds neither {LAST} nor an export's {CONFIG} and {WEIGHTS}.")
     try:
@@ -98,7 +111,7 @@ def read_model(source: PathLike) -> SavedModel:
 def _is_hub_id(source: str) -> bool:
     """A mistyped local path is not sent to the hub."""
     match = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", source)
-    file_like = source.endswith((".ckpt", ".pt", ".pth"))
+    file_like = source.endswith((".ckpt", ".pt", ".pth", WEIGHTS)) or source.startswith("runs/")
     return match is not None and not file_like and not Path(match[1]).exists()
 
 

@@ -23,6 +23,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     os.environ["PL_GANS_CACHE"] = str(tmp_path / "cache")
     os.environ["TORCH_HOME"] = str(tmp_path / "torch")
+    monkeypatch.setattr(torch.hub, "download_url_to_file", lambda url, *_, **__: pytest.fail(url))
     torch.manual_seed(0)
     yield
     os.environ.clear()

@@ -153,5 +153,10 @@ def endless(photos, strategy, devices):
     run.fit(fastgan(), folder(photos))
 
 
+def with_workers():
+    images = torch.utils.data.DataLoader(torch.rand(4000, 3, 32, 32), 4, num_workers=2)
+    trainer(10**6, enable_checkpointing=True, callbacks=[Announce()]).fit(fastgan(), images)
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -97,6 +97,22 @@ def test_the_best_checkpoint_is_from_the_step_that_was_scored(mode, best):
     assert run.checkpoint_callback.best_model_score == scores[best]
 
 
+def test_the_best_checkpoint_outlasts_a_stretch_without_its_metric_and_other_metrics():
+    def rising(name):
+        def log(run, model):
+            model.log(name, float(run.global_step))
+
+        callback = After(log)
+        callback.setup = lambda _, model, stage: setattr(model, "quality_metric", name)
+        return callback
+
+    fit(2, rising("a"))
+    fit(3, resume="last")
+    fit(5, rising("b"), resume="last")
+    fit(7, rising("a"), resume="last")
+    assert steps_in("runs/gan-1") == {"best.ckpt": 1, "best-min-b.ckpt": 4, "last.ckpt": 7}
+
+
 def test_a_metric_that_never_appears_is_reported():
     with pytest.warns(UserWarning, match="'typo' was never logged"):
         fit(2, GANCheckpoint(monitor="typo"))

@@ -60,6 +60,8 @@ def test_help_lists_commands_and_presets_without_importing_torch():
         (["--trainer.gradient_clip_val=1"], "clip_norm"),
         (["--trainer.accelerator=abacus"], "abacus"),
         (["--ckpt_path=nothing.ckpt"], "nothing.ckpt"),
+        (["--trainer.limit_train_batches=0.01"], "limit_train_batches"),
+        (["--model.optimization.generator.optimizer=LBFGS"], "closure"),
         (["--preset=stylegan"], "fastgan-gp"),
     ],
 )
@@ -69,7 +71,7 @@ def test_a_fault_gives_one_message_and_no_run(photos, capsys, flags, message):
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize("text", ["trainer:\n", "trainer:\n  max_steps:\n"])
+@pytest.mark.parametrize("text", ["trainer:\nseed_everything: 1\n", "trainer:\n  max_steps:\n"])
 def test_an_empty_value_in_a_config_is_named(photos, capsys, text):
     Path("mine.yaml").write_text(text)
     command = ["fit", "--preset=fastgan", f"--data.root={photos}", "--config=mine.yaml"]
@@ -172,6 +174,20 @@ def test_resume_keeps_saved_options_applies_new_ones_and_refuses_the_impossible(
     )
 
 
+def test_resume_finds_a_run_under_the_home_folder_and_refuses_another_recipe(
+    photos, capsys, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    flags = ["--resume", "--trainer.default_root_dir=~/gan"]
+    for steps in (1, 2):
+        fit(photos, steps, *flags)
+    assert [path.name for path in Path("gan/runs").iterdir()] == ["fastgan-1"]
+    assert "penalty" in refusal(capsys, fit, photos, 3, *flags, "--preset=fastgan-gp")
+    assert "max_exp_avg_sq" in refusal(
+        capsys, fit, photos, 3, *flags, "--model.optimization.generator.amsgrad=true"
+    )
+
+
 def test_fine_tuning_takes_the_shape_from_the_export(checkpoint, photos):
     main(["export", checkpoint, "--out=exported", "--no-onnx"])
     still = "--model.optimization.generator.lr=0"
@@ -208,8 +224,8 @@ def test_generate_equals_sample_and_never_overwrites(checkpoint, capsys):
 def test_project_generate_and_interpolate_share_latents(checkpoint):
     main(["generate", checkpoint, "--count=2", "--seed=1", "--out=made"])
     main(["project", checkpoint, "--input=made", "--steps=3"])
-    assert np.load("projected/latents.npy").shape == (2, 8)
-    main(["generate", checkpoint, "--latents=projected/latents.npy", "--out=again"])
+    assert np.load("projected/latents.npz")["latents"].shape == (2, 8)
+    main(["generate", checkpoint, "--latents=projected/latents.npz", "--out=again"])
     assert_identical(
         read_image("again/latents-00000.png"), read_image("projected/00000-seed1-00000.png")
     )
@@ -217,7 +233,7 @@ def test_project_generate_and_interpolate_share_latents(checkpoint):
         [
             "interpolate",
             checkpoint,
-            "--latents=projected/latents.npy",
+            "--latents=projected/latents.npz",
             "--steps=2",
             "--out=walk.webp",
         ]
@@ -246,6 +262,28 @@ def test_a_checkpoint_scores_the_same_as_a_folder_of_its_samples(checkpoint, pho
         results.append(json.loads(capsys.readouterr().out))
     assert results[0].pop("protocol") == results[1].pop("protocol")
     assert results[0] == pytest.approx(results[1], rel=1e-4) and Path("near.png").exists()
+
+
+def test_evaluate_reads_the_real_images_as_training_did(photos, capsys):
+    save_file(timm.create_model("test_resnet").state_dict(), "resnet.safetensors")
+    options = {"extractor": "test_resnet", "weights": "resnet.safetensors", "count": 8}
+    scoring = json.dumps({"class_path": "FID", "init_args": options})
+    fit(photos, 2, "--data.load_size=48", f"--fid={scoring}")
+    capsys.readouterr()
+    main(
+        [
+            "evaluate",
+            LAST,
+            str(photos),
+            "--count=8",
+            "--extractor=test_resnet",
+            "--weights=resnet.safetensors",
+        ]
+    )
+    logged = json.loads(Path("runs/fastgan-1/evaluations.jsonl").read_text())
+    assert json.loads(capsys.readouterr().out)["fd_test_resnet"] == pytest.approx(
+        logged["fd_test_resnet"], rel=1e-4
+    )
 
 
 def test_the_demo_says_where_its_results_are(capsys):

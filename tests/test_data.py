@@ -35,6 +35,8 @@ def seen_batches(data, steps, stage="fit"):
 
 
 def test_nested_linked_and_oddly_named_files_are_found_and_litter_is_not():
+    write("set/download")
+    Path("set/README").write_text("litter")
     wanted = ["A.JPG", "deep/er/b c.Png", "linked/far.png", "花/один.webp"]
     litter = [
         ".DS_Store",
@@ -51,7 +53,7 @@ def test_nested_linked_and_oddly_named_files_are_found_and_litter_is_not():
         Path("set", name).write_text("litter")
     os.symlink("../outside", "set/linked")
     os.symlink("..", "set/deep/loop")
-    assert folder("set").store.names == wanted
+    assert folder("set").store.names == sorted([*wanted, "download"])
 
 
 def test_a_runs_own_grids_are_not_taken_for_data():
@@ -227,5 +229,5 @@ def test_data_that_does_not_fit_is_refused_before_step_one(photos, data, message
 
 
 def test_resuming_on_other_images_says_so(checkpoint):
-    with pytest.warns(UserWarning, match="not the 12 that the checkpoint was trained on"):
-        trainer(7).fit(fastgan(), folder(draw_flowers("set", 5)), ckpt_path=checkpoint)
+    with pytest.warns(UserWarning, match="differs from the checkpoint's in: images, flip"):
+        trainer(7).fit(fastgan(), folder(draw_flowers("set", 5), flip=False), ckpt_path=checkpoint)

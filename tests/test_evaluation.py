@@ -116,6 +116,7 @@ def test_the_canonical_path_equals_torch_fidelity(stand_in, capsys):
         kid_subset_size=20,
         verbose=False,
         save_cpu_ram=True,
+        feature_extractor="inception-v3-compat",
         **everything,
     )
     names = {
@@ -188,9 +189,10 @@ def test_real_features_are_cached_by_content(resnet):
 )
 def test_collapse_and_copying_raise_a_warning(kind, warning):
     real, fresh = drawn(60, 0), drawn(60, 1)
-    noisy = (real + torch.randn(real.shape) * 3).clamp(0, 255).byte()
+    noisy, twins = (real + torch.randn(2, *real.shape) * 3).clamp(0, 255).byte()
+    noisy[::2] = noisy[::2].flip(3)
     fake = {"constant": fresh[:1].expand(60, -1, -1, -1), "copies": noisy, "healthy": fresh}[kind]
-    evaluator = Evaluator(Extractor(PixelFeatures()), images_of(torch.cat([real, real[:40]])))
+    evaluator = Evaluator(Extractor(PixelFeatures()), images_of(torch.cat([real, real, twins])))
     with warnings.catch_warnings(record=True, action="always") as caught:
         evaluation = evaluator.evaluate(images_of(fake))
     assert [warning in str(item.message) for item in caught] == [True] * bool(warning)

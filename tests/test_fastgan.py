@@ -206,7 +206,7 @@ def test_it_learns_a_known_layout():
     images = torch.full((64, 3, 32, 32), -0.8)
     images[:, 0, :16], images[:, 2, 16:] = torch.rand(2, 64, 1, 1) * 0.6 + 0.2
     model = fastgan(width=8)
-    trainer(500).fit(model, torch.utils.data.DataLoader(images, 8, shuffle=True))
+    trainer(300).fit(model, torch.utils.data.DataLoader(images, 8, shuffle=True))
     samples = model.sample(32, seed=0).float()
     red_over_blue = samples[:, 0] - samples[:, 2]
     assert red_over_blue[:, :12].mean() > 60 and red_over_blue[:, 20:].mean() < -60

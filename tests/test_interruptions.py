@@ -69,6 +69,28 @@ def test_a_signal_between_updates_saves_a_whole_iteration(photos, number):
     assert whole_iteration() == 8
 
 
+def test_the_same_trainer_goes_on_exactly_after_an_interrupt(photos):
+    model, run, straight = (
+        interrupted_between_updates(signal.SIGINT),
+        trainer(8, enable_checkpointing=True),
+        fastgan(),
+    )
+    with pytest.raises(SystemExit):
+        run.fit(model, folder(photos))
+    run.fit(model, folder(photos))
+    trainer(8).fit(straight, folder(photos))
+    assert_identical(model.state_dict(), straight.state_dict())
+    assert whole_iteration() == 8
+
+
+def test_a_signal_that_also_kills_the_loaders_workers_still_saves():
+    process = start("-m", "tests.ranks", "with_workers")
+    wait_for("pid-0", process)
+    os.killpg(process.pid, signal.SIGTERM)
+    finish(process, status=None)
+    assert whole_iteration() >= 2
+
+
 def test_a_signal_saves_even_beside_a_users_own_callback(photos):
     run = trainer(
         8, enable_checkpointing=True, callbacks=[ModelCheckpoint("mine", every_n_train_steps=99)]
@@ -112,7 +134,7 @@ def test_an_error_between_updates_keeps_the_last_whole_checkpoint(photos):
         ("ddp", "group", signal.SIGTERM),
         ("ddp", "group", signal.SIGINT),
         ("ddp_notebook", "group", signal.SIGINT),
-        ("ddp_spawn", "parent", signal.SIGINT),
+        ("ddp_spawn", "parent", signal.SIGTERM),
     ],
 )
 def test_a_signal_to_any_rank_ends_all_with_a_checkpoint(photos, strategy, target, number):
@@ -126,6 +148,18 @@ def test_a_signal_to_any_rank_ends_all_with_a_checkpoint(photos, strategy, targe
             process.pid if target == "parent" else int(Path(f"pid-{target[-1]}").read_text()),
             number,
         )
+    finish(process, status=None, timeout=60)
+    assert whole_iteration() >= 2
+
+
+@pytest.mark.slow
+def test_the_command_passes_an_interrupt_on_to_spawned_ranks(photos):
+    spawning = ["--trainer.strategy=ddp_spawn", "--trainer.devices=2", "--grid.every_n_steps=2"]
+    process = start(
+        "-m", "pl_gans", "fit", "--preset=fastgan", f"--data.root={photos}", *TINY_FLAGS, *spawning
+    )
+    wait_for("runs/fastgan-1/samples", process)
+    process.send_signal(signal.SIGINT)
     finish(process, status=None, timeout=60)
     assert whole_iteration() >= 2
 

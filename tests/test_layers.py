@@ -113,7 +113,7 @@ def test_folding_removes_the_norms_and_keeps_the_output():
     before, light = copy.deepcopy(network.state_dict()), layers.folded(network)
     outputs = []
     for version in (network.eval(), light):
-        with layers.fixed_noise(version, [np.random.default_rng(0)]):
+        with layers.fixed_noise(version, layers.draw_noise(version, [np.random.default_rng(0)])):
             outputs.append(version(inputs))
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
     assert not list(light.buffers())

@@ -66,6 +66,21 @@ def test_grey_files_of_any_depth_give_three_channels(name, scale, kind):
     assert_shows(name, BLOCKS[..., :1])
 
 
+def test_deep_tiffs_follow_their_tags():
+    Image.fromarray(np.zeros((4, 4), np.uint16)).save("white.tif", tiffinfo={262: 0})
+    assert (read("white.tif") == 255).all()
+    Image.fromarray(np.full((4, 4), 200, np.int32)).save("wide.tif")
+    with pytest.raises(InputError, match="32-bit integers"):
+        read_image("wide.tif")
+
+
+def test_a_rotated_grey_tiff_and_damaged_exif():
+    Image.fromarray(np.rot90(PICTURE[..., 0]).copy()).save("a.tif", tiffinfo={274: 6})
+    assert_shows("a.tif", BLOCKS[..., :1])
+    Image.fromarray(PICTURE).save("a.png", exif=b"Exif\0\0not really")
+    assert_shows("a.png")
+
+
 def test_floats_of_unknown_scale_are_refused():
     Image.fromarray(np.full((4, 4), 1000, np.float32)).save("a.tif")
     with pytest.raises(InputError, match="scale is unknown"):

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 import pl_gans
 from pl_gans.cli import main
 from pl_gans.errors import InputError
-from pl_gans.layers import NoiseInjection, fixed_noise
+from pl_gans.layers import NoiseInjection, draw_noise, fixed_noise
 from pl_gans.models.fastgan.importing import import_fastgan
 from pl_gans.models.shared.latents import spherical_walk
 from pl_gans.randomness import stream
@@ -44,7 +44,8 @@ def test_an_image_depends_only_on_its_seed_and_index(model):
 
 
 def test_samples_equal_the_unfolded_average_in_eval_mode(model):
-    with fixed_noise(model.averaged_generator, [stream(3, "noise", index) for index in range(5)]):
+    noise = draw_noise(model.averaged_generator, [stream(3, "noise", index) for index in range(5)])
+    with fixed_noise(model.averaged_generator, noise):
         expected = to_uint8(model.averaged_generator(model.latents(5, seed=3)))
     assert (model.sample(5, seed=3).int() - expected).abs().max() <= 1
 
@@ -95,12 +96,12 @@ def test_interpolate_visits_its_keyframes_and_writes_them(model, name):
     assert (first.float() - frames[0]).abs().mean() <= (8 if "gif" in name else 0)
 
 
-def test_project_recovers_a_generated_image(model):
-    targets, others = (model.sample(latents=model.latents(4, seed)).float() for seed in (77, 78))
-    recovered = model.sample(latents=model.project(targets.byte(), steps=150))
-    assert (recovered - targets).abs().mean((1, 2, 3)).median() < 0.1 * (
-        others - targets
-    ).abs().mean()
+def test_project_recovers_every_generated_image(model):
+    targets, others = (model.sample(4, seed).float() for seed in (77, 78))
+    result = model.project(targets.byte(), steps=200)
+    errors = (result.images - targets).abs().mean((1, 2, 3))
+    assert errors.max() < 0.2 * (others - targets).abs().mean()
+    assert_identical(model.sample(latents=result.latents, noise=result.noise), result.images)
 
 
 def test_an_export_holds_only_the_average_and_nothing_private(checkpoint):
@@ -140,7 +141,7 @@ def test_a_hub_id_is_downloaded_and_a_mistyped_path_is_not(model, monkeypatch):
         "huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or folder
     )
     assert_identical(pl_gans.load("someone/daisies").sample(2, 0), model.sample(2, 0))
-    for typo in ("out/missing", "runs/last.ckpt", "a/b/c"):
+    for typo in ("out/missing", "mine/last.ckpt", "runs/fastgan-1", "a/b/c"):
         with pytest.raises(FileNotFoundError):
             pl_gans.load(typo)
     assert asked == ["someone/daisies"]

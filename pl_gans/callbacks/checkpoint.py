@@ -1,6 +1,7 @@
 """Checkpoints by time, by step and by quality."""
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
@@ -15,8 +16,6 @@ from pl_gans.core.reporting import is_dry_run, is_final_step
 from pl_gans.core.runs import LAST, continued_folder, last_checkpoints, new_folder, run_checkpoints
 from pl_gans.errors import DivergenceError, require_at_least
 from pl_gans.files import RUN_MARK
-
-BEST = "best.ckpt"
 
 
 class GANCheckpoint(ModelCheckpoint):
@@ -55,6 +54,7 @@ class GANCheckpoint(ModelCheckpoint):
         self._restored: dict[str, Any] = {}
         self._numbered: list[str] = []
         self._metric: str | None = None
+        self._bests: dict[str, float] = {}
         self._seen: float | None = None
         self._saved_step = 0
         self._saved_at = 0.0
@@ -74,9 +74,17 @@ class GANCheckpoint(ModelCheckpoint):
         state = self._restored if folder == continued_folder(trainer) else {}
         self.dirpath, self._numbered, self._seen = str(folder), state.get("numbered", []), None
         self.last_model_path = str(folder / LAST) if state else ""
-        score = state.get("best") if state.get("metric") == self._metric else None
+        self._bests = state.get("bests", {})
+        score = self._bests.get(self._metric or "")
         self.best_model_score = None if score is None else torch.tensor(score, dtype=torch.float64)
-        self.best_model_path = "" if score is None else str(folder / BEST)
+        self.best_model_path = "" if score is None else str(folder / self._best_name(trainer))
+
+    def _best_name(self, trainer: Trainer) -> str:
+        """`best.ckpt` belongs to the first callback's first metric; others must not replace it."""
+        ours = [item for item in trainer.checkpoint_callbacks if isinstance(item, GANCheckpoint)]
+        if ours[0] is self and next(iter(self._bests)) == self._metric:
+            return "best.ckpt"
+        return "best-{}-{}.ckpt".format(self.mode, re.sub(r"\W+", "_", str(self._metric)))
 
     def _claim_chosen_folder(self, trainer: Trainer) -> Path | None:
         folder = self._chosen_folder
@@ -112,7 +120,7 @@ class GANCheckpoint(ModelCheckpoint):
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         self.on_validation_end(trainer, module)
-        if not is_dry_run(trainer) and trainer.global_step != self._saved_step:
+        if trainer.global_step != self._saved_step:
             self.save(trainer)
         if self.monitor and self.monitor not in trainer.callback_metrics:
             rank_zero_warn(
@@ -125,6 +133,8 @@ class GANCheckpoint(ModelCheckpoint):
 
     def save(self, trainer: Trainer, best: bool = False, numbered: bool = False) -> None:
         """Write `last.ckpt`, and the best and numbered checkpoints if asked. Call on all ranks."""
+        if is_dry_run(trainer):
+            return
         if self.dirpath is None:
             self.on_train_start(trainer, trainer.lightning_module)
         folder, step = Path(str(self.dirpath)), trainer.global_step
@@ -133,8 +143,9 @@ class GANCheckpoint(ModelCheckpoint):
         names, expired = [], []
         if best:
             self.best_model_score = torch.tensor(self._seen, dtype=torch.float64)
-            self.best_model_path = str(folder / BEST)
-            names.append(BEST)
+            self._bests[str(self._metric)] = float(self.best_model_score)
+            names.append(self._best_name(trainer))
+            self.best_model_path = str(folder / names[-1])
         if numbered:
             names.append(f"step-{step:07d}.ckpt")
             self._numbered = [*self._numbered, names[-1]]
@@ -181,8 +192,7 @@ class GANCheckpoint(ModelCheckpoint):
         return self._generate_state_key(monitor=self.monitor, mode=self.mode)
 
     def state_dict(self) -> dict[str, Any]:
-        best = None if self.best_model_score is None else float(self.best_model_score)
-        return {"metric": self._metric, "best": best, "numbered": self._numbered}
+        return {"bests": self._bests, "numbered": self._numbered}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._restored = state_dict

@@ -38,7 +38,9 @@ def build_parser() -> argparse.ArgumentParser:
     generate.add_argument("model", help=_MODEL)
     generate.add_argument("--out", type=Path, default=Path("samples"), help="the folder")
     generate.add_argument("--count", type=int, help="how many; 16 by default")
-    generate.add_argument("--latents", type=Path, help="a .npy file of your own, N x latent size")
+    generate.add_argument(
+        "--latents", type=Path, help="a .npy file of N x latent size, or `project`'s .npz"
+    )
 
     walk = command("interpolate", "using:interpolate", "write a latent walk", device=True)
     walk.add_argument("model", help=_MODEL)
@@ -71,7 +73,9 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--weights", help="a local file for the extractor")
     evaluate.add_argument("--count", type=int, help="5000 samples, or a whole folder, by default")
     evaluate.add_argument("--image_size", type=image_size, help="by default the generated size")
-    evaluate.add_argument("--fit", default="crop", choices=("crop", "pad", "stretch"))
+    evaluate.add_argument(
+        "--fit", help="by default as in training, or crop", choices=("crop", "pad", "stretch")
+    )
     evaluate.add_argument("--batch_size", type=int, default=32)
     evaluate.add_argument("--seed", type=int, default=0)
     evaluate.add_argument("--skip_broken", action="store_true", help="leave out unreadable files")

@@ -128,4 +128,7 @@ class _SaveConfig(SaveConfigCallback):
             config = self.config.clone()
             config.update(Namespace(ckpt_path=None, resume=False))
             with warnings.catch_warnings(action="ignore"):  # `skip_none` is being renamed.
-                path.write_text(self.parser.dump(config, skip_none=False))
+                text = self.parser.dump(config, skip_none=False)
+            if path.exists() and path.read_text("utf-8") != text:
+                path = path.with_stem(f"config-from-step-{trainer.global_step}")
+            path.write_text(text, "utf-8")

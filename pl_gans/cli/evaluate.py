@@ -1,18 +1,24 @@
 """`pl-gans evaluate`."""
 
 import json
+import warnings
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pl_gans.cli.using import choose_device, refuse_existing
 from pl_gans.core.runs import LAST
-from pl_gans.errors import require_at_least
-from pl_gans.loading import WEIGHTS, load
-from pl_gans.media.reading import Fit, read_image
+from pl_gans.data import ImageFolderDataModule
+from pl_gans.errors import InputError, require_at_least
+from pl_gans.loading import WEIGHTS, build, read_model
+from pl_gans.media.reading import read_image
 from pl_gans.media.scanning import find_pictures
-from pl_gans.media.store import ImageStore, Reading
 from pl_gans.media.writing import write_image
 from pl_gans.metrics import Evaluator, Extractor, Images, samples_of
 from pl_gans.transforms import resize
+
+READING = ("load_size", "fit", "background")
 
 
 def evaluate(
@@ -23,7 +29,7 @@ def evaluate(
     weights: str | None,
     count: int | None,
     image_size: tuple[int, int] | None,
-    fit: Fit,
+    fit: str | None,
     batch_size: int,
     seed: int,
     skip_broken: bool,
@@ -33,27 +39,49 @@ def evaluate(
     require_at_least(2, count=count)
     refuse_existing([neighbors] if neighbors else [], "remove it")
     chosen, path = choose_device(device), Path(generated)
+    reading: dict[str, Any] = {"fit": fit} if fit else {}
 
-    def folder(root: Path, reading: Reading) -> Images:
-        store = ImageStore(root, reading, skip_broken)
-        return Images(len(store), store.__getitem__)
+    def folder(root: Path) -> tuple[Images, dict[str, Any]]:
+        data = ImageFolderDataModule(root, skip_broken=skip_broken, **reading)
+        state = data.state_dict()
+        return Images(data.real_image_count(), data.real_images), {
+            key: state[key] for key in READING
+        }
 
     if path.is_dir() and not any((path / name).exists() for name in (LAST, WEIGHTS)):
-        size = image_size or read_image(path / find_pictures(path)[0].name).shape[1:]
-        reading = Reading((size[0], size[1]), fit=fit)
-        fake = folder(path, reading)
+        reading["image_size"] = image_size or _usual_size(path)
+        fake, _ = folder(path)
         fake = fake.at_most(count or fake.length)
     else:
-        model = load(generated).to(chosen)
-        reading = Reading(image_size or model.image_shape[1:], model.image_shape[0], fit)
+        saved = read_model(generated)
+        model = build(saved).to(chosen)
+        size = image_size or model.image_shape[1:]
+        trained = {key: saved.data[key] for key in READING if key in saved.data}
+        if image_size:
+            trained.pop("load_size", None)
+        reading = trained | reading | {"image_size": size, "channels": model.image_shape[0]}
         samples = samples_of(model, count or 5000, seed)
-        fake = samples._replace(
-            read=lambda rows: resize(samples.read(rows), reading.size, "bicubic")
-        )
+        fake = samples._replace(read=lambda rows: resize(samples.read(rows), size, "bicubic"))
 
-    real_images = folder(real or real_option or Path(), reading)
+    real_images, how = folder(real or real_option or Path())
     evaluator = Evaluator(Extractor(extractor, weights), real_images, batch_size, chosen)
     evaluation = evaluator.evaluate(fake)
-    print(json.dumps({**evaluation.scores, "protocol": evaluation.protocol}, indent=2))
+    print(json.dumps({**evaluation.scores, "protocol": evaluation.protocol | how}, indent=2))
     if neighbors:
         write_image(evaluator.neighbor_grid(fake, evaluation), neighbors)
+
+
+def _usual_size(folder: Path) -> tuple[int, ...]:
+    """The commonest size among some of the files."""
+    pictures, sizes = find_pictures(folder), Counter[tuple[int, ...]]()
+    for picture in pictures[:: 1 + len(pictures) // 32]:
+        with suppress(InputError, OSError):  # All broken files are named together, later.
+            sizes[tuple(read_image(folder / picture.name).shape[1:])] += 1
+    size = max(sizes, key=lambda size: (sizes[size], size), default=(64, 64))
+    if len(sizes) > 1:
+        warnings.warn(
+            f"The images in {folder} differ in size, so both sets are read at {size[0]}x{size[1]}. "
+            "Choose another with --image_size.",
+            stacklevel=1,
+        )
+    return size

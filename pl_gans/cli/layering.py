@@ -67,7 +67,10 @@ def resolve(parser: ArgumentParser, arguments: list[str], default_preset: str | 
     if source := resolved.checkpoint_path or resolved.config.finetune:
         saved = read_model(source)
         options = _saved_options(resolved.config.model, saved, bool(resolved.checkpoint_path))
-        preset.append(f"--config={json.dumps({'model': options})}")
+        # A preset that the user named counts among the user's options.
+        preset.insert(
+            0 if known.preset else len(preset), f"--config={json.dumps({'model': options})}"
+        )
         resolved.config = parser.parse_args([*preset, *given])
         resolved.weights = None if resolved.checkpoint_path else saved
     if last := _agreements(resolved.config, given) + _merged(resolved.config, nested) + printing:
@@ -125,15 +128,18 @@ def _checkpoint_to_resume(config: Namespace) -> str | None:
         raise InputError(
             f"--ckpt_path takes a checkpoint file, and there is none at {config.ckpt_path}."
         )
-    if config.ckpt_path or not config.resume:
+    if config.ckpt_path and config.resume:
+        raise InputError("Give --resume or --ckpt_path, not both.")
+    if not config.resume:
         return config.ckpt_path
     callbacks = config.trainer.callbacks
     sections = [config.checkpoint, *(callbacks if isinstance(callbacks, list) else [callbacks])]
-    folders = [section.get("init_args.dirpath") for section in sections if section]
-    found = [path for folder in folders if folder for path in last_checkpoints(folder)]
-    root = config.trainer.default_root_dir or os.getcwd()
-    if not any(folders):
-        found = run_checkpoints(root, _class_of(config.model).family)
+    chosen = [section for section in sections if section and section.get("init_args.dirpath")]
+    found = [path for section in chosen for path in last_checkpoints(section.init_args.dirpath)]
+    # Beside any other callback, an interruption saves into the run's own folder.
+    if not any(section.class_path.endswith("GANCheckpoint") for section in chosen):
+        root = config.trainer.default_root_dir or os.getcwd()
+        found += run_checkpoints(root, _class_of(config.model).family)
     newest = max(found, key=os.path.getmtime, default=None)
     rank_zero_info(f"Resuming {newest}." if newest else "There is no run to resume; starting one.")
     return str(newest) if newest else None

@@ -10,7 +10,7 @@ from pl_gans.cli.configuration import GANCommandLine
 from pl_gans.cli.using import refuse_existing
 from pl_gans.errors import require_at_least
 from pl_gans.media.writing import to_grid, write_image
-from pl_gans.transforms import to_uint8
+from pl_gans.transforms import AdaptiveAugment, to_uint8
 
 
 def preview(arguments: list[str]) -> None:
@@ -35,6 +35,8 @@ def preview(arguments: list[str]) -> None:
     images = torch.cat([data.on_after_batch_transfer(batch, 0)["image"] for batch in enough])
     rows = images[: options.count].split(min(8, options.count))
     if augment := getattr(setup.model, "augment", None):
+        if isinstance(augment, AdaptiveAugment):
+            augment.strength.fill_(0.5)  # It starts at 0, which would show nothing.
         rows = [version for row in rows for version in (row, augment(row))]
     columns = len(rows[0])
     padded = [torch.cat([row, row.new_ones(columns - len(row), *row.shape[1:])]) for row in rows]

@@ -32,11 +32,22 @@ def refuse_existing(paths: Iterable[Path], remedy: str = "pass --overwrite") -> 
             raise FileExistsError(f"{path} exists. Choose another place to write to, or {remedy}.")
 
 
-def _read_latents(path: Path) -> torch.Tensor:
+def _read_inputs(path: Path) -> dict[str, torch.Tensor]:
+    """ "latents" from a .npy file, or "latents" and "noise" from the .npz that `project` writes."""
     try:
-        return torch.from_numpy(np.atleast_2d(np.load(path)).astype(np.float32))
-    except (ValueError, EOFError, TypeError) as error:
-        raise InputError(f"{path} is not a .npy file of numbers.") from error
+        loaded = np.load(path)
+        arrays = (
+            {"latents": loaded}
+            if isinstance(loaded, np.ndarray)
+            else {key: loaded[key] for key in ("latents", "noise")}
+        )
+        return {
+            key: torch.tensor(np.atleast_2d(arrays[key]), dtype=torch.float32) for key in arrays
+        }
+    except (ValueError, EOFError, TypeError, KeyError) as error:
+        raise InputError(
+            f"{path} is not a .npy file of numbers, or a projection's .npz."
+        ) from error
 
 
 def generate(
@@ -50,14 +61,14 @@ def generate(
     device: str | None,
 ) -> None:
     require_at_least(1, count=count)
-    given = None if latents is None else _read_latents(latents)[:count]
-    count = (count or 16) if given is None else len(given)
-    if given is None and seed is None:
+    given = {key: rows[:count] for key, rows in _read_inputs(latents).items()} if latents else {}
+    count = len(given["latents"]) if given else count or 16
+    if not given and seed is None:
         seed = secrets.randbelow(10**6)
     stem = f"seed{seed}" if latents is None else latents.stem
     paths = [out / f"{stem}-{index:05d}.png" for index in range(count)]
     refuse_existing([] if overwrite else paths)
-    batches = _open(model, device).sample_batches(count, seed, truncation, given)
+    batches = _open(model, device).sample_batches(count, seed, truncation, **given)
     images = (image for batch in batches for image in batch)
     for image, path in zip(images, tqdm(paths, "Generating", delay=1, leave=False)):
         write_image(image, path)
@@ -78,7 +89,7 @@ def interpolate(
 ) -> None:
     refuse_existing([] if overwrite else [out])
     seed = secrets.randbelow(10**6) if seed is None else seed
-    stops = keyframes if latents is None else _read_latents(latents)
+    stops = keyframes if latents is None else _read_inputs(latents)["latents"]
     frames = _open(model, device).interpolate(stops, steps, seed, truncation, out, fps)
     print(f"Wrote {len(frames)} frames to {out}" + ("." if latents else f", with seed {seed}."))
 
@@ -88,14 +99,14 @@ def project(
 ) -> None:
     files = [source] if source.is_file() else [source / item.name for item in find_pictures(source)]
     paths = [out / f"{index:05d}-{file.stem}.png" for index, file in enumerate(files)]
-    refuse_existing([] if overwrite else [out / "latents.npy", *paths])
+    refuse_existing([] if overwrite else [out / "latents.npz", *paths])
     module = _open(model, device)
-    latents = module.project(files, steps, seed)
-    with replacing(out / "latents.npy") as file:
-        np.save(file, latents.numpy())
-    for image, path in zip(module.sample(latents=latents), paths):
+    result = module.project(files, steps, seed)
+    with replacing(out / "latents.npz") as file:
+        np.savez(file, latents=result.latents.numpy(), noise=result.noise.numpy())
+    for image, path in zip(result.images, paths):
         write_image(image, path)
-    print(f"Wrote latents.npy and {len(paths)} images to {out}.")
+    print(f"Wrote latents.npz and {len(paths)} images to {out}.")
 
 
 def export_model(model: str, out: Path, onnx: bool | None) -> None:

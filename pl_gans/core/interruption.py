@@ -28,6 +28,7 @@ class GracefulStop(Callback):
         self.save = save
         self._received = 0
         self._received_at = 0.0
+        self._whole = False
         self._requeue: dict[int, Any] = {}
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -50,8 +51,15 @@ class GracefulStop(Callback):
     def _note(self, number: int, frame: FrameType | None) -> None:
         if not self._received:
             self._received, self._received_at = number, time.monotonic()
+            # A signal to the whole job also kills a DataLoader's workers, and torch's handler
+            # would answer that with an error in the middle of the step.
+            if hasattr(signal, "SIGCHLD"):
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         elif number == signal.SIGINT and time.monotonic() - self._received_at > ECHO_SECONDS:
             raise KeyboardInterrupt
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        self._whole = False
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         self._stop_if_asked(trainer)
@@ -64,6 +72,7 @@ class GracefulStop(Callback):
         if trainer.world_size > 1:
             mine = torch.tensor(number, device=trainer.strategy.root_device)
             number = int(trainer.strategy.reduce(mine, reduce_op="max"))
+        self._whole = not number
         if not number:
             return
         rank_zero_info(f"\n{signal.Signals(number).name}: stopping at step {trainer.global_step}.")
@@ -75,6 +84,9 @@ class GracefulStop(Callback):
         raise SystemExit(128 + number if trainer.local_rank == 0 else 0)
 
     def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
+        # The loader's workers died of the signal while the next batch was being fetched.
+        if self._received and self._whole and self.save and trainer.world_size == 1:
+            self.save(trainer)
         # In the parent of spawned ranks, which would otherwise wait for them for ever.
         if isinstance(error, KeyboardInterrupt) and trainer.strategy.launcher:
             trainer.strategy.launcher.kill(signal.SIGTERM)

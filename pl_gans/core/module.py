@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor, nn
+from torch.utils.data import RandomSampler
 
 from pl_gans.core import checkpoints
 from pl_gans.core.allocator import RetainPages
@@ -137,6 +138,9 @@ class GANModule(SteppingModule):
             self.recipes()
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        if self._updaters and self.global_step and not self._resumed:
+            # The same Trainer goes on, as after an interrupt in a notebook.
+            return [updater.optimizer for updater in self._updaters.values()]
         optimizers = super().configure_optimizers()
         for name, saved in self._resumed["optimizers"].items() if self._resumed else ():
             chosen = type(self._updaters[name].optimizer).__name__
@@ -177,6 +181,10 @@ class GANModule(SteppingModule):
         now = {"batch_size": self._first_batch_size, "devices": self.trainer.world_size}
         before = self._resumed or now
         changes = [f"{key} {before[key]} -> {now[key]}" for key in now if before[key] != now[key]]
+        if self._resumed and isinstance(
+            getattr(self.trainer.train_dataloader, "sampler", None), RandomSampler
+        ):
+            changes.append("a DataLoader that shuffles anew")
         if changes:
             rank_zero_warn(
                 f"Resuming at step {self.global_step} with {', '.join(changes)}. Progress is kept, "
@@ -201,6 +209,16 @@ class GANModule(SteppingModule):
         if not self._seed_was_given:
             self.seed = header["seed"]
         self._resumed = header
+        if self._trainer and (changes := self._changes(checkpoint["hyper_parameters"])):
+            rank_zero_info(f"Going on with other options: {', '.join(changes.values())}.")
+
+    def _changes(self, saved: dict[str, Any]) -> dict[str, str]:
+        given = self.options()
+        return {
+            key: f"{key} (saved: {saved[key]}, given: {given[key]})"
+            for key in sorted(given.keys() & saved)
+            if _as_pair(saved[key]) != _as_pair(given[key])
+        }
 
     def check_fits(
         self, family: str, options: dict[str, Any], state: dict[str, Tensor] | None = None
@@ -208,19 +226,13 @@ class GANModule(SteppingModule):
         """Refuse saved weights that these networks cannot take, naming the options at fault."""
         if family != self.family:
             raise InputError(f"These weights belong to a {family} model, not to {self.family}.")
-        mine = self.options()
-        changed = [
-            key for key in mine.keys() & options if _as_pair(options[key]) != _as_pair(mine[key])
-        ]
-        faults = [key for key in changed if key in self.structure]
+        changes = self._changes(options)
+        faults = [changes[key] for key in changes if key in self.structure]
         tensors = dict([*self.named_parameters(), *self.named_buffers()])
         if not faults and state and tensors.keys() != state.keys():
-            faults = [key for key in changed if key in self.switches]
+            faults = [changes[key] for key in changes if key in self.switches]
         if faults:
-            changes = (
-                f"{key} (saved: {options[key]}, given: {mine[key]})" for key in sorted(faults)
-            )
-            raise InputError(f"The saved weights do not allow changing {', '.join(changes)}.")
+            raise InputError(f"The saved weights do not allow changing {', '.join(faults)}.")
 
     def inference_state(self) -> dict[str, Tensor]:
         """The part of `state_dict` that inference needs: the averaged networks."""

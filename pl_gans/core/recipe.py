@@ -65,10 +65,18 @@ class Recipe:
             require_at_least(
                 1e-12, clip_norm=recipe.clip_norm, clip_tensor_norm=recipe.clip_tensor_norm
             )
-            recipe.build(name, [nn.Parameter(torch.zeros(1, 1))])  # The class checks the rest.
-        except (TypeError, ValueError) as error:
+            recipe.state_names()
+        except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"In optimization[{name!r}]: {error}") from None
         return recipe
+
+    def state_names(self) -> set[str]:
+        """What the optimizer keeps for a parameter. The trial step also shows bad settings."""
+        parameter = nn.Parameter(torch.zeros(2, 2))
+        parameter.grad = torch.zeros(2, 2)
+        optimizer = self.build("trial", [parameter])
+        optimizer.step()
+        return set(optimizer.state[parameter])
 
     def build(self, name: str, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
         """The optimizer, with one group called `name`; fused where torch offers that."""

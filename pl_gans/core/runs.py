@@ -62,9 +62,10 @@ def new_folder(parent: Path, stem: str) -> Path:
 
 def run_checkpoints(root: PathLike, family: str) -> list[Path]:
     """The `last.ckpt` of each of a family's runs under a Trainer's `default_root_dir`."""
-    return list(Path(root, "runs").glob(f"{family}-[0-9]*/{LAST}"))
+    return list(Path(root, "runs").expanduser().glob(f"{family}-[0-9]*/{LAST}"))
 
 
 def last_checkpoints(folder: PathLike) -> list[Path]:
     """The `last.ckpt` of each run that was told to save in `folder`."""
-    return [*Path(folder).glob(LAST), *Path(folder).glob(f"run-[0-9]*/{LAST}")]
+    path = Path(folder).expanduser()
+    return [*path.glob(LAST), *path.glob(f"run-[0-9]*/{LAST}")]

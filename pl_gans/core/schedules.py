@@ -37,6 +37,8 @@ class Schedule:
         )
         if self.kind in ("linear", "cosine") and (self.end is None or self.end <= self.start):
             raise InputError(f"A {self.kind} schedule needs an `end` step after its `start`.")
+        if not isinstance(self.milestones, list | tuple):
+            raise InputError(f"`milestones` must be a list of steps, not {self.milestones!r}.")
         if (self.kind == "steps") != bool(self.milestones):
             raise InputError("`milestones` and a schedule of kind 'steps' go together.")
 

@@ -8,7 +8,7 @@ from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
 from pl_gans.core.recipe import Recipe
-from pl_gans.errors import DivergenceError
+from pl_gans.errors import DivergenceError, InputError
 from pl_gans.randomness import seeded
 
 # A float16 run may skip about 16 updates in a row while its loss scale settles.
@@ -127,8 +127,15 @@ class Updater:
         """
         self.updates = state["updates"]
         self.skipped = torch.full_like(self.skipped, state["skipped"])
-        self.optimizer.register_load_state_dict_pre_hook(_keep_settings)
+        self.optimizer.register_load_state_dict_pre_hook(self._keep_settings)
 
-
-def _keep_settings(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> dict[str, Any]:
-    return {**state, "param_groups": optimizer.state_dict()["param_groups"]}
+    def _keep_settings(
+        self, optimizer: torch.optim.Optimizer, state: dict[str, Any]
+    ) -> dict[str, Any]:
+        needed = self.recipe.state_names()
+        if missing := needed.difference(next(iter(state["state"].values()), needed)):
+            raise InputError(
+                f"The {self.name}'s new optimizer settings need {', '.join(sorted(missing))}, "
+                "which the checkpoint lacks. Fine-tune from it to start new optimizers."
+            )
+        return {**state, "param_groups": optimizer.state_dict()["param_groups"]}

@@ -38,6 +38,7 @@ class ImageFolderDataModule(LightningDataModule):
         flip: Mirror half of the training images.
         transform: A module, such as a kornia augmentation, for training batches. It gets floats
             in [0, 1] on the device, after the crop and flip, and must keep their shape.
+            Its result is clamped to that range.
         skip_broken: Leave out unreadable files, with a warning, where otherwise they are an error.
         memory_budget: Bytes of decoded pixels to hold in memory. Larger sets use a cache file.
         cache_dir: Where that file goes; by default `$PL_GANS_CACHE` or the user's cache folder.
@@ -132,7 +133,7 @@ class ImageFolderDataModule(LightningDataModule):
         if self.transform is None:
             return images
         with torch.no_grad():
-            return self.transform.to(images.device)((images + 1) / 2) * 2 - 1
+            return self.transform.to(images.device)((images + 1) / 2).clamp(0, 1) * 2 - 1
 
     def train_dataloader(self) -> StepLoader:
         seed = self._seed() if self.trainer else draw_seed()
@@ -157,14 +158,23 @@ class ImageFolderDataModule(LightningDataModule):
             return {**batch, "image": self.augment(images)}
 
     def state_dict(self) -> dict[str, Any]:
-        names = hashlib.sha256(json.dumps(self.store.names).encode()).hexdigest()
-        return {"count": len(self.store), "names": names}
+        """What training saw: to notice changes at resume, and for `pl-gans evaluate` to repeat."""
+        return {
+            "images": hashlib.sha256(json.dumps(self.store.names).encode()).hexdigest(),
+            "load_size": list(self.reading.size),
+            "fit": self.reading.fit,
+            "background": list(self.reading.background),
+            "flip": self.flip,
+            "transform": None if self.transform is None else type(self.transform).__name__,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self.trainer and self.trainer.state.fn == "fit" and state_dict != self.state_dict():
+        if not self.trainer or self.trainer.state.fn != "fit":
+            return
+        if changed := [key for key, now in self.state_dict().items() if state_dict.get(key) != now]:
             rank_zero_warn(
-                f"The {len(self.store)} images in {self.root} are not the {state_dict['count']} "
-                "that the checkpoint was trained on, so the run is no longer an exact continuation."
+                f"The data differs from the checkpoint's in: {', '.join(changed)}. Progress is "
+                "kept, but the run is no longer an exact continuation."
             )
 
     def _gather(self, indices: np.ndarray) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 from pl_gans.layers.folding import folded
 from pl_gans.layers.gating import GatedLinearUnit, SkipLayerExcitation
-from pl_gans.layers.noise import NoiseInjection, fixed_noise
+from pl_gans.layers.noise import NoiseInjection, draw_noise, fixed_noise
 from pl_gans.layers.spectral import (
     SpectralConvolution,
     SpectralLayer,
@@ -18,6 +18,7 @@ __all__ = [
     "SpectralLayer",
     "SpectralProjection",
     "SpectralUpsampling",
+    "draw_noise",
     "fixed_noise",
     "folded",
 ]

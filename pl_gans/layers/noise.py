@@ -33,18 +33,28 @@ class NoiseInjection(nn.Module):
         return features.add_((self.strength * noise).to(features.dtype))
 
 
+def _noise_layers(network: nn.Module) -> list[NoiseInjection]:
+    return [layer for layer in network.modules() if isinstance(layer, NoiseInjection)]
+
+
+def draw_noise(network: nn.Module, streams: Sequence[np.random.Generator]) -> Tensor:
+    """One row per stream, holding the planes of all the network's noise layers end to end."""
+    length = sum(layer.size[0] * layer.size[1] for layer in _noise_layers(network))
+    return torch.from_numpy(
+        np.stack([stream.standard_normal(length, np.float32) for stream in streams])
+    )
+
+
 @contextmanager
-def fixed_noise(network: nn.Module, streams: Sequence[np.random.Generator]) -> Iterator[None]:
-    """Give image i of a batch the noise of `streams[i]`. A single stream serves all images."""
-    layers = [layer for layer in network.modules() if isinstance(layer, NoiseInjection)]
+def fixed_noise(network: nn.Module, noise: Tensor) -> Iterator[None]:
+    """Give image i of a batch row i of `noise`, from `draw_noise`. One row serves all images."""
+    layers = _noise_layers(network)
+    planes = noise.split([layer.size[0] * layer.size[1] for layer in layers], 1) if layers else ()
     with _FIXING:
         before = [layer.fixed for layer in layers]
         try:
-            for layer in layers:
-                planes = [
-                    stream.standard_normal((1, *layer.size), np.float32) for stream in streams
-                ]
-                layer.fixed = torch.from_numpy(np.stack(planes)).to(layer.strength.device)
+            for layer, plane in zip(layers, planes):
+                layer.fixed = plane.reshape(-1, 1, *layer.size).to(layer.strength.device)
             yield
         finally:
             for layer, fixed in zip(layers, before):

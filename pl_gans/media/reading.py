@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 import torch
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from pl_gans.errors import InputError, require_choice
@@ -24,16 +24,30 @@ WHITE = (255, 255, 255)
 PIXEL_LIMIT = 250_000_000
 # fmt: off
 READABLE = frozenset({
-    ".apng", ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm",
-    ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp",
+    ".apng", ".avif", ".bmp", ".dds", ".dib", ".gif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg",
+    ".jpf", ".jpg", ".jpx", ".mpo", ".pbm", ".pcx", ".pgm", ".pjpeg", ".png", ".pnm", ".ppm",
+    ".qoi", ".tga", ".tif", ".tiff", ".webp",
 })
 # Reported by name. Pillow would open some of the raw formats, but only as their thumbnails.
 UNREADABLE = frozenset({
-    ".arw", ".cr2", ".cr3", ".dng", ".exr", ".hdr", ".heic", ".heif", ".hif", ".ico", ".jxl",
-    ".nef", ".orf", ".pef", ".psd", ".raf", ".raw", ".rw2", ".srw", ".svg", ".xcf",
+    ".3fr", ".arw", ".cr2", ".cr3", ".dcm", ".dng", ".eps", ".exr", ".fits", ".hdr", ".heic",
+    ".heif", ".hif", ".icns", ".ico", ".jxl", ".jxr", ".nef", ".nrw", ".orf", ".pef", ".psd",
+    ".raf", ".raw", ".rw2", ".srw", ".svg", ".xcf",
 })
+_FORMATS = (
+    "JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM", "DDS", "DIB", "PCX",
+    "QOI", "TGA",
+)
 # fmt: on
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM", "TGA")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class UnreadableImageError(InputError):
@@ -72,7 +86,7 @@ def read_image(
     if suffix in UNREADABLE:
         raise UnreadableImageError(path, f"{suffix} files cannot be read; convert to PNG or JPEG")
     try:
-        with _OWN_LIMIT.in_force(), Image.open(path, formats=_FORMATS) as file:
+        with _opened(path) as file:
             if file.width * file.height > PIXEL_LIMIT:
                 raise ValueError(f"{file.width}x{file.height} is over {PIXEL_LIMIT:,} pixels")
             image = _decode(file, target, fit)
@@ -90,6 +104,20 @@ def read_image(
     return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)
 
 
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Image.Image]:
+    # Given a path, Pillow maps uncompressed TIFFs into memory and scrambles the rotated ones.
+    with _OWN_LIMIT.in_force(), open(path, "rb") as raw, Image.open(raw, formats=_FORMATS) as file:
+        yield file
+
+
+def is_image(path: PathLike) -> bool:
+    """Whether the file begins like an image that can be read."""
+    with suppress(Exception), _opened(path):
+        return True
+    return False
+
+
 def check_reading(channels: int, fit: str) -> None:
     """Refuse options that `read_image` does not know."""
     require_choice("channels", channels, (1, 3, 4))
@@ -103,8 +131,11 @@ def _decode(file: Image.Image, target: tuple[int, int] | None, fit: Fit) -> Imag
         file.draft(None, (2 * max(target),) * 2)
     profile = file.info.get("icc_profile")
     _scale_transparent_color(file)
-    ImageOps.exif_transpose(file, in_place=True)
+    file.load()
     image = _to_eight_bits(file)
+    # Viewers shrug off damaged metadata; `ImageOps.exif_transpose` rewrites it all, and fails.
+    with suppress(Exception):
+        image = image.transpose(_UPRIGHT[file.getexif()[ExifTags.Base.Orientation]])
     if target and fit == "crop":
         image = ImageOps.fit(image, target)
     elif target:
@@ -130,9 +161,15 @@ def _scale_transparent_color(file: Image.Image) -> None:
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     if image.mode[0] in "IF":
-        values, peak = np.asarray(image), 1 if image.mode == "F" else 65535
+        tags = getattr(image, "tag_v2", {})
+        (bits, *_) = tags.get(ExifTags.Base.BitsPerSample, (16,))
+        if image.mode != "F" and bits > 16:
+            raise ValueError(f"it holds {bits}-bit integers, so their scale is unknown")
+        values, peak = np.asarray(image), 1 if image.mode == "F" else 2**bits - 1
         if not (values.min() >= 0 and values.max() <= peak):
             raise ValueError(f"its values lie outside [0, {peak}], so their scale is unknown")
+        if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # White is zero.
+            values = peak - values
         grey = Image.fromarray((values * np.float32(255 / peak)).round().astype(np.uint8))
         if (key := image.info.get("transparency")) is not None:
             grey.putalpha(Image.fromarray(values != key))

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from pl_gans.errors import InputError
 from pl_gans.files import RUN_MARK, PathLike
-from pl_gans.media.reading import READABLE, UNREADABLE
+from pl_gans.media.reading import READABLE, UNREADABLE, is_image
 
 # Besides hidden names: archive and NAS litter, and logged sample grids.
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lightning_logs"})
@@ -44,8 +44,7 @@ def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
                     continue
                 if entry.is_dir():
                     waiting.append((entry.path, f"{prefix}{entry.name}/"))
-                elif os.path.splitext(entry.name)[1].lower() in _SUFFIXES:
-                    # A dangling link is kept, to be named among the broken files.
+                elif _is_picture(entry):
                     facts = entry.stat(follow_symlinks=entry.is_file())
                     times = facts.st_mtime_ns, facts.st_ctime_ns
                     pictures.append(Picture(prefix + entry.name, facts.st_size, *times))
@@ -56,3 +55,10 @@ def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
             f"{' '.join(sorted(READABLE))}."
         )
     return sorted(pictures)
+
+
+def _is_picture(entry: os.DirEntry[str]) -> bool:
+    if suffix := os.path.splitext(entry.name)[1].lower():
+        return suffix in _SUFFIXES
+    # A dangling link may stand for a whole disk of pictures, so it is named as broken.
+    return is_image(entry.path) if entry.is_file() else entry.is_symlink()

@@ -38,6 +38,8 @@ def check_animation(path: PathLike, frames_per_second: float) -> None:
     require_at_least(0.1, frames_per_second=frames_per_second)
     if Path(path).suffix.lower() not in (".gif", ".webp"):
         raise InputError(f"{path} must end in .gif or .webp.")
+    if Path(path).suffix.lower() == ".gif" and frames_per_second > 50:
+        raise InputError("A GIF plays at most 50 frames a second. Write a .webp file for more.")
 
 
 def write_animation(frames: Iterable[Tensor], path: PathLike, frames_per_second: float) -> None:

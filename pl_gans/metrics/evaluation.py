@@ -109,7 +109,7 @@ class Evaluator:
         real, features = self.real_features().values, evaluation.features.values
         shown = min(4, len(real))
         tiles = []
-        for index in nearest(features, real)[0].argsort()[:rows].tolist():
+        for index in nearest(features, real)[:, 0].argsort()[:rows].tolist():
             closest = (real - features[index]).norm(dim=1).topk(shown, largest=False).indices
             neighbors = self.real.read(closest.numpy())
             tiles += [resize(fake.read(np.array([index])), neighbors.shape[2:]), neighbors]  # type: ignore[arg-type]

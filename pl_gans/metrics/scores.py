@@ -21,15 +21,23 @@ def score_names(suffix: str) -> list[str]:
     return [distance_name(suffix), *(name + suffix for name in _NAMES)]
 
 
-def nearest(queries: Tensor, references: Tensor, rank: int = 1) -> tuple[Tensor, Tensor]:
-    """Each query's distance to, and the index of, its `rank`-th nearest reference."""
-    distances, indices = [], []
+def nearest(queries: Tensor, references: Tensor, count: int = 1) -> Tensor:
+    """Each query's distances to its `count` nearest references, in rising order: N x `count`."""
+    distances = []
     for part in queries.split(_CHUNK):
-        index = torch.cdist(part, references).topk(rank, largest=False).indices[:, -1]
+        indices = torch.cdist(part, references).topk(count, largest=False).indices
         # cdist's matrix product loses the digits that tell a copy from a near neighbour.
-        distances.append((part - references[index]).norm(dim=1))
-        indices.append(index)
-    return torch.cat(distances), torch.cat(indices)
+        distances.append((part[:, None] - references[indices]).norm(dim=2).sort().values)
+    return torch.cat(distances)
+
+
+def _spacing(real: Tensor) -> Tensor:
+    """Each real image's distance to the nearest one that is not its duplicate or near-twin."""
+    distances = nearest(real, real, min(len(real), 9))
+    apart = distances > (COPYING_BELOW * distances[:, -1:]).clamp(
+        min=1e-4 * real.norm(dim=1).mean()
+    )
+    return distances.masked_fill(~apart, torch.inf).amin(1)[apart.any(1)]
 
 
 def compare(real: Features, fake: Features, suffix: str = "") -> dict[str, float]:
@@ -37,8 +45,8 @@ def compare(real: Features, fake: Features, suffix: str = "") -> dict[str, float
 
     KID, precision, recall and Inception score are torch-fidelity's, with its defaults; KID's
     subsets shrink to the smaller set. "diversity" is the spread of the generated features and
-    "nearest_distance" their median distance to the nearest real one, each divided by what the
-    real set itself scores, so that 1 is ideal. Scores that need more images are left out.
+    "nearest_distance" their lower-quartile distance to the nearest real one, each divided by what
+    the real set itself scores, so that 1 is ideal. Scores that need more images are left out.
     """
     from torch_fidelity import metric_isc, metric_kid, metric_prc
 
@@ -56,13 +64,12 @@ def compare(real: Features, fake: Features, suffix: str = "") -> dict[str, float
         score = metric_isc.isc_features_to_metric(fake.logits, splits=min(10, len(fake.logits)))
         scores["inception_score"] = score[metric_isc.KEY_METRIC_ISC_MEAN]
 
-    spacing, _ = nearest(real.values, real.values, rank=2)
-    # Duplicate files would make the real set look as if it copied itself.
-    spacing = spacing[spacing > 1e-4 * real.values.norm(dim=1)]
-    if len(spacing):
-        scores["diversity"] = float((fake.values.var(0).sum() / real.values.var(0).sum()).sqrt())
-        closest, _ = nearest(fake.values, real.values)
-        scores["nearest_distance"] = float(closest.median() / spacing.median())
+    if (spread := real.values.var(0).sum()) > 0:
+        scores["diversity"] = float((fake.values.var(0).sum() / spread).sqrt())
+    if len(spacing := _spacing(real.values)):
+        # The lower quartile, since flips in training leave half of any copies mirrored.
+        closest = nearest(fake.values, real.values)
+        scores["nearest_distance"] = float(closest.quantile(0.25) / spacing.quantile(0.25))
     return {distance_name(suffix): distance} | {name + suffix: scores[name] for name in scores}
 
 

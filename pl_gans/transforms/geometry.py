@@ -120,7 +120,7 @@ def random_resized_crop(
 
 def shrink_with_border(images: Tensor, border: ImageSize, fill: float = 0) -> Tensor:
     """Shrink each image and frame it with `border` pixels of `fill`, keeping the batch's size."""
-    rows, columns = as_size(border)
+    rows, columns = (border, border) if isinstance(border, int) else border
     inner = resize(images, (images.shape[2] - 2 * rows, images.shape[3] - 2 * columns))
     return F.pad(inner, (columns, columns, rows, rows), value=fill)
 

@@ -1,12 +1,22 @@
 """Paths through latent space, and the search for the latent of a given image."""
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pl_gans.layers import fixed_noise
 from pl_gans.transforms import pyramid, resize
+
+
+class Projection(NamedTuple):
+    """uint8 `images`, and the `latents` and `noise` from which `sample` draws them."""
+
+    images: Tensor
+    latents: Tensor
+    noise: Tensor
 
 
 def spherical_walk(keyframes: Tensor, steps: int) -> Tensor:
@@ -23,24 +33,30 @@ def spherical_walk(keyframes: Tensor, steps: int) -> Tensor:
     return path.flatten(0, 1)
 
 
-def fit_latents(generator: nn.Module, targets: Tensor, candidates: Tensor, steps: int) -> Tensor:
-    """Descend on the pixel error from the best of `candidates`, for float `targets` in [-1, 1].
+def fit_inputs(
+    generator: nn.Module, targets: Tensor, candidates: Tensor, noise: Tensor, steps: int
+) -> tuple[Tensor, Tensor]:
+    """The latents and noise that draw float `targets`, from the best of `candidates` and `noise`.
 
-    Coarse levels count as much as fine ones, so the layout settles before the detail.
+    Coarse levels of the error count as much as fine ones, and the noise starts to move later than
+    the latents, so that the layout is explained by the latents.
     """
     with torch.no_grad():
         thumbnails = torch.cat([resize(generator(part), 16) for part in candidates.split(8)])
         nearest = torch.cdist(resize(targets, 16).flatten(1), thumbnails.flatten(1)).argmin(1)
     latents = candidates[nearest].requires_grad_()
-    optimizer = torch.optim.Adam([latents])
+    noise = noise.to(targets.device).repeat(len(targets), 1).requires_grad_()
+    optimizer = torch.optim.Adam([{"params": [latents]}, {"params": [noise]}])
     for step in range(steps):
-        optimizer.param_groups[0]["lr"] = 0.1 * (1 + math.cos(math.pi * step / steps))
-        with torch.enable_grad():
+        rate = 0.1 * (1 + math.cos(math.pi * step / steps))
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.param_groups[1]["lr"] = rate * min(1, 5 * step / steps)
+        with torch.enable_grad(), fixed_noise(generator, noise):
             images = generator(latents)
             # Where the target is saturated, any value beyond it gives the same picture.
-            error = torch.where(targets.abs() < 1, images, images.clamp(-1, 1)) - targets
+            error = torch.where(images * targets.trunc() > 1, targets, images) - targets
             levels = [level.square().mean((1, 2, 3)) for level in pyramid(error, 8)]
             optimizer.zero_grad()
             torch.stack(levels).sum().backward()
         optimizer.step()
-    return latents.detach()
+    return latents.detach().cpu(), noise.detach().cpu()

@@ -13,10 +13,10 @@ from pl_gans.core.batches import Batch, as_batch, check_range
 from pl_gans.core.module import GANModule
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.files import PathLike
-from pl_gans.layers import fixed_noise
+from pl_gans.layers import draw_noise, fixed_noise
 from pl_gans.media.reading import read_image
 from pl_gans.media.writing import check_animation, write_animation
-from pl_gans.models.shared.latents import fit_latents, spherical_walk
+from pl_gans.models.shared.latents import Projection, fit_inputs, spherical_walk
 from pl_gans.randomness import seeded, stream
 from pl_gans.transforms import resize, to_float, to_uint8
 
@@ -59,7 +59,7 @@ class UnconditionalModule(GANModule):
         """The averaged generator with its norms folded away and its noise held constant."""
         self.refresh_averages()
         network = self._averages[0].folded()
-        with fixed_noise(network, [stream(0, "noise", 0)]):
+        with fixed_noise(network, self._noise(0, [0])):
             yield network
 
     def sample(
@@ -68,6 +68,7 @@ class UnconditionalModule(GANModule):
         seed: int | None = None,
         truncation: float = 1.0,
         latents: Tensor | None = None,
+        noise: Tensor | None = None,
     ) -> Tensor:
         """uint8 images, N x C x H x W. Image i depends only on (`seed`, i).
 
@@ -77,6 +78,7 @@ class UnconditionalModule(GANModule):
                 constant noise of `forward`.
             truncation: A factor on the latents. Below 1, images are more typical and less varied.
             latents: Your own, N x `latent_size`.
+            noise: The noise that `project` found for those latents.
         """
         if latents is None:
             count = 1 if count is None else count
@@ -86,7 +88,7 @@ class UnconditionalModule(GANModule):
             count = len(latents)
         require_at_least(0, count=count)
         images, done = torch.empty(count, *self.image_shape, dtype=torch.uint8), 0
-        for batch in self.sample_batches(count, seed, truncation, latents):
+        for batch in self.sample_batches(count, seed, truncation, latents, noise):
             images[done : done + len(batch)] = batch
             done += len(batch)
         return images
@@ -97,6 +99,7 @@ class UnconditionalModule(GANModule):
         seed: int | None = None,
         truncation: float = 1.0,
         latents: Tensor | None = None,
+        noise: Tensor | None = None,
         start: int = 0,
     ) -> Iterator[Tensor]:
         """Images `start` to `start + count` of `sample`, a few at a time, in bounded memory."""
@@ -105,22 +108,25 @@ class UnconditionalModule(GANModule):
             latents = self._checked(latents)
         elif seed is None:
             seed = int(torch.randint(2**62, ()))
+        if noise is not None and noise.shape != (count, self._noise(0, [0]).shape[1]):
+            raise InputError(f"Noise of shape {tuple(noise.shape)} was not made for these latents.")
         self.refresh_averages()
         network, size = self._averages[0].folded(), self._sampling_batch_size()
         # Kernels round differently for other batch sizes and places. Always running image i in
         # the same place of a batch of the same size keeps it the same to the last bit.
         for first in range(start - start % size, start + count, size):
             low, high = max(first, start), min(first + size, start + count)
-            if latents is None:
-                inputs = self.latents(size, seed or 0, first)
-            else:
-                inputs = torch.zeros(size, self.latent_size)
-                inputs[low - first : high - first] = latents[low - start : high - start]
-            places = [0] if seed is None else range(first, first + size)
+            inputs = self.latents(size, seed or 0, first)
+            planes = self._noise(
+                seed or 0, [0] * size if seed is None else range(first, first + size)
+            )
+            for drawn, given in ((inputs, latents), (planes, noise)):
+                if given is not None:
+                    drawn[low - first : high - first] = given[low - start : high - start]
             with (
                 torch.no_grad(),
                 torch.autocast(self.device.type, enabled=False),
-                fixed_noise(network, [stream(seed or 0, "noise", place) for place in places]),
+                fixed_noise(network, planes),
             ):
                 images = network((inputs * truncation).to(self._reference))
             yield to_uint8(images[low - first : high - first]).cpu()
@@ -147,8 +153,8 @@ class UnconditionalModule(GANModule):
         if path is not None:
             check_animation(path, frames_per_second)
         require_at_least(1, steps=steps)
+        require_at_least(2, keyframes=keyframes if isinstance(keyframes, int) else len(keyframes))
         if isinstance(keyframes, int):
-            require_at_least(2, keyframes=keyframes)
             keyframes = self.latents(
                 keyframes, int(torch.randint(2**62, ())) if seed is None else seed
             )
@@ -160,8 +166,8 @@ class UnconditionalModule(GANModule):
 
     def project(
         self, images: Tensor | PathLike | Sequence[PathLike], steps: int = 300, seed: int = 0
-    ) -> Tensor:
-        """Latents, N x `latent_size`, for which `sample(latents=...)` comes closest to `images`.
+    ) -> Projection:
+        """The latents and noise whose samples come closest to `images`, and those samples.
 
         Args:
             images: uint8 N x C x H x W, or one or more files; resized to the model's size.
@@ -179,12 +185,13 @@ class UnconditionalModule(GANModule):
                 f"{tuple(images.shape)}."
             )
         with torch.inference_mode(False), self.inference_network() as network:
-            candidates = self.latents(64, seed).to(self.device)
+            start = self.latents(64, seed).to(self.device), self._noise(0, [0])
             parts = [
-                fit_latents(network, to_float(part.to(self.device)), candidates, steps).cpu()
+                fit_inputs(network, to_float(part.to(self.device)), *start, steps)
                 for part in resize(images, (height, width), "bicubic").split(8)
             ]
-        return torch.cat(parts)
+        latents, noise = map(torch.cat, zip(*parts))
+        return Projection(self.sample(latents=latents, noise=noise), latents, noise)
 
     def preview(self, count: int, seed: int) -> Tensor:
         return self.sample(count, seed)
@@ -242,6 +249,9 @@ class UnconditionalModule(GANModule):
     def _reference(self) -> Tensor:
         """A tensor of the networks' device and type."""
         return next(self.averaged_generator.parameters())
+
+    def _noise(self, seed: int, places: Iterable[int]) -> Tensor:
+        return draw_noise(self.averaged_generator, [stream(seed, "noise", i) for i in places])
 
     def _checked(self, latents: Tensor) -> Tensor:
         latents = torch.as_tensor(latents).detach().float().cpu()
