@@ -10,7 +10,7 @@ from benchmarks import data, training, using
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "suite", nargs="?", default="training", choices=("training", "data", "using")
+        "suite", nargs="?", default="training", choices=("training", "data", "scale", "using")
     )
     parser.add_argument(
         "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=("cpu", "cuda")
@@ -30,5 +30,7 @@ if __name__ == "__main__":
         )
     elif options.suite == "using":
         using.run(options.device)
+    elif options.suite == "data":
+        data.delivery()
     else:
-        data.run()
+        data.scale()

@@ -1,6 +1,5 @@
 """Delivery of batches against torchvision, and the cost of larger sets."""
 
-import itertools
 import os
 import tempfile
 from pathlib import Path
@@ -31,11 +30,25 @@ def write_jpegs(folder, count, size):
     return folder.parent
 
 
-def images_a_second(loader, prepare, batches=400):
-    stream = map(prepare, itertools.chain.from_iterable(itertools.repeat(loader)))
-    next(stream)
-    started = now()
-    return sum(map(len, itertools.islice(stream, batches))) / (now() - started)
+class Receiver(pl_gans.GANModule):
+    """Takes batches from a Trainer and does nothing with them."""
+
+    def __init__(self):
+        super().__init__()
+        self.network = torch.nn.Linear(1, 1)
+        self.add_optimizer("network", self.network)
+
+    def train_batch(self, batch):
+        assert batch["image"].shape == (8, 3, 256, 256) and batch["image"].is_floating_point()
+
+
+def steps_a_second(model, data, steps):
+    quiet = dict.fromkeys(
+        ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
+    )
+    L.Trainer(accelerator="cpu", max_steps=steps, callbacks=[Stopwatch()], **quiet).fit(model, data)
+    ticks = Stopwatch.ticks[20:]
+    return (len(ticks) - 1) / (ticks[-1] - ticks[0])
 
 
 def torchvision_rate(root):
@@ -48,14 +61,12 @@ def torchvision_rate(root):
     ]
     images = datasets.ImageFolder(root, transforms.Compose(steps))
     loader = torch.utils.data.DataLoader(images, 8, True, num_workers=2, persistent_workers=True)
-    return images_a_second(loader, lambda batch: batch[0])
+    return 8 * steps_a_second(Receiver(), loader, 420)
 
 
 def our_rate(root, budget):
     data = pl_gans.ImageFolderDataModule(root, load_size=286, memory_budget=budget)
-    return images_a_second(
-        data.train_dataloader(), lambda batch: data.on_after_batch_transfer(batch, 0)["image"]
-    )
+    return 8 * steps_a_second(Receiver(), data, 2020)
 
 
 def small_fit(root):
@@ -64,20 +75,10 @@ def small_fit(root):
     started = now()
     data.setup()
     start_up = now() - started
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = L.Trainer(
-        accelerator="cpu",
-        max_steps=500,
-        callbacks=[Stopwatch()],
-        enable_model_summary=False,
-        **quiet,
-    )
-    trainer.fit(pl_gans.FastGANModule(64, width=2), data)
-    ticks = Stopwatch.ticks[20:]
-    return start_up, (len(ticks) - 1) / (ticks[-1] - ticks[0]), peak_memory()
+    return start_up, steps_a_second(pl_gans.FastGANModule(64, width=2), data, 500), peak_memory()
 
 
-def run():
+def delivery():
     with tempfile.TemporaryDirectory() as folder:
         cache = {"PL_GANS_CACHE": f"{folder}/cache"}
         root = write_jpegs(f"{folder}/photos", 400, (500, 375))
@@ -88,6 +89,10 @@ def run():
             ours = isolated(our_rate, root, budget, environment=cache)
             row(f"`ImageFolderDataModule`, {name}", ours, ours / theirs)
 
+
+def scale():
+    with tempfile.TemporaryDirectory() as folder:
+        cache = {"PL_GANS_CACHE": f"{folder}/cache"}
         heading("Images", "First start, s", "Second start, s", "Steps/s", "Peak GB")
         for count in (100, 10_000, 100_000):
             root = write_jpegs(f"{folder}/{count}", count, (96, 72))

@@ -99,7 +99,7 @@ def test_each_loss_term_reaches_exactly_its_networks(family, photos):
                 networks = {
                     name.split(".")[0] for name, part in zip(live, found) if part is not None
                 }
-                reached[f"{names[0]}/{term}"] = networks
+                reached.setdefault(f"{names[0]}/{term}", set()).update(networks)
             minimize(*keep, **terms)
 
         with updating(*names) as minimize:
@@ -139,6 +139,7 @@ def test_compiled_equals_eager(family, photos):
     results = []
     plain = {name: {"optimizer": "SGD", "lr": 0.01} for name in family.build().recipes()}
     torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
     for compiled in (False, True):
         model = family.build(compiled=compiled, optimization=plain)
         with torch._inductor.config.patch(fallback_random=True):

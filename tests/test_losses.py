@@ -36,7 +36,7 @@ def test_adversarial_losses(name, discriminator, generator):
 
 def test_jittered_margin_averages_point_nine():
     zeros = torch.zeros(100_000)
-    assert losses.hinge_discriminator(zeros, zeros, 0.2).item() == pytest.approx(1.8, abs=2e-3)
+    assert losses.hinge(zeros, 0.2).item() == pytest.approx(0.9, abs=2e-3)
 
 
 @pytest.mark.parametrize("name", ["wgan-gp", "r1", "r2", "r1+r2"])

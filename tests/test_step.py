@@ -108,6 +108,29 @@ def test_micro_batches_log_the_whole_batchs_loss():
     assert logged[0] == pytest.approx(logged[1])
 
 
+def test_a_term_minimized_twice_is_logged_as_its_sum():
+    class Twice(ToyGAN):
+        def train_batch(self, batch):
+            with self.updating("generator") as minimize:
+                for value in (2, 3):
+                    minimize(term=self.generator(batch["latent"]).sum() * 0 + value)
+
+    run = trainer(2)
+    run.fit(Twice(), loader(toy_batches(2)))
+    assert run.callback_metrics["loss/generator/term"] == 5
+
+
+@pytest.mark.slow
+def test_networks_compiled_whole_equal_eager_under_a_penalty():
+    batches, model = toy_batches(4), ToyGAN(seed=0, penalty=True, compiled=True)
+    torch._dynamo.utils.counters.clear()
+    torch.testing.assert_close(
+        fitted(model, batches), fitted(ToyGAN(seed=0, penalty=True), batches)
+    )
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    assert model.state_dict().keys() == ToyGAN().state_dict().keys()
+
+
 def clip_globally(name, optimizer, step):
     nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 0.05)
 

@@ -105,6 +105,11 @@ def test_crops_are_windows_and_reach_every_offset(height, width, rows, columns):
     assert len(crops[:, :, 0, 0].unique(dim=0)) == (rows + 1) * (columns + 1)
 
 
+def test_the_differentiable_crop_equals_the_fast_one():
+    images = T.to_float(pictures())
+    assert_identical(*T.together(RANDOM["crop"], images, images.clone().requires_grad_()))
+
+
 def test_a_crop_larger_than_the_image_is_refused():
     with pytest.raises(InputError, match="20x12 from 12x20"):
         T.random_crop(pictures(), (20, 12))

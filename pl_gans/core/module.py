@@ -22,6 +22,7 @@ from pl_gans.core.runs import forget_run, run_folder
 from pl_gans.core.step import Optimization, SteppingModule
 from pl_gans.core.trainer_checks import check_trainer, quiet_untrue_warnings
 from pl_gans.errors import InputError
+from pl_gans.layers import compile_network
 from pl_gans.randomness import seeded
 
 
@@ -159,11 +160,9 @@ class GANModule(SteppingModule):
         for network in self.pretrained.values():
             network.to(self.device).eval().requires_grad_(False)
         if self.compiled:
-            rank_zero_info(
-                "Compiling the networks. With a cold cache the first step takes minutes."
-            )
+            rank_zero_info("Compiling the networks. With a cold cache the first steps are slow.")
             for network in self._trained_networks():
-                network.compile(dynamic=False)
+                compile_network(network, self.device)
 
     def on_train_start(self) -> None:
         self._reporter, self._values, self._first_batch_size = StepReporter(), {}, 0

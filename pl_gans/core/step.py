@@ -108,9 +108,10 @@ class SteppingModule(LightningModule):
             with no_sync(), torch.autocast(self.device.type, enabled=False):
                 share = loss if self._share == 1 else loss * self._share
                 self.manual_backward(share, retain_graph=retain_graph)
-            named = {f"loss/{names[0]}/{key}": term.detach() for key, term in terms.items()}
-            for key, term in named.items():
+            keys = [f"loss/{names[0]}/{key}" for key in terms]
+            for key, term in zip(keys, terms.values()):
                 self.track(key, term)
+            named = {key: self._step_values[key] for key in keys}
             for updater in updaters:
                 updater.note(loss.detach(), named)
 
@@ -120,11 +121,11 @@ class SteppingModule(LightningModule):
             self._update(updaters)
 
     def track(self, name: str, value: Tensor) -> None:
-        """Log a scalar of this step, averaged over micro-batches, without waiting for it."""
+        """Log a scalar without waiting for it. Repeats add up; micro-batches are averaged."""
         value = value.detach().float()
-        if self._share != 1:
-            value = self._step_values.get(name, 0) + value * self._share
-        self._step_values[name] = value
+        value = value if self._share == 1 else value * self._share
+        earlier = self._step_values.get(name)
+        self._step_values[name] = value if earlier is None else earlier + value
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
         step, batch = self.global_step, self.prepare_batch(as_batch(batch))

@@ -1,5 +1,6 @@
 """Layers in plain PyTorch. They take N x C x H x W maps and are fastest channels-last."""
 
+from pl_gans.layers.compiling import compile_network
 from pl_gans.layers.folding import folded
 from pl_gans.layers.gating import GatedLinearUnit, SkipLayerExcitation
 from pl_gans.layers.noise import NoiseInjection, draw_noise, fixed_noise
@@ -18,6 +19,7 @@ __all__ = [
     "SpectralLayer",
     "SpectralProjection",
     "SpectralUpsampling",
+    "compile_network",
     "draw_noise",
     "fixed_noise",
     "folded",

@@ -1,5 +1,7 @@
 """Layers that multiply features by learned gates."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -34,17 +36,35 @@ class _Gate(torch.autograd.Function):
         return result
 
 
+def _gate_rows(rows: Tensor) -> Tensor:
+    return F.glu(rows)
+
+
+@cache
+def _compiled_gate() -> Callable[[Tensor], Tensor]:
+    """One kernel for maps of every size, so it is compiled once for all layers."""
+    return torch.compile(_gate_rows, dynamic=True)
+
+
 class GatedLinearUnit(nn.Module):
     """The first half of the channels times the sigmoid of the second: 2C to C channels.
 
     `nn.GLU(1)` returns its gradient channels-first, which makes the batch norm before it
     several times slower. This one has no second derivative.
+
+    Attributes:
+        fused: Use a compiled kernel. `compile_network` sets it.
     """
 
+    fused = False
+
     def forward(self, features: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():
-            return F.glu(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        return _Gate.apply(features)
+        tracing = torch.compiler.is_compiling()
+        if not (tracing or self.fused):
+            return _Gate.apply(features)
+        pixels = features.permute(0, 2, 3, 1)
+        rows = (_gate_rows if tracing else _compiled_gate())(pixels.flatten(0, 2))
+        return rows.unflatten(0, pixels.shape[:3]).permute(0, 3, 1, 2)
 
 
 class SkipLayerExcitation(nn.Module):

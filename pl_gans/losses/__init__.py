@@ -3,6 +3,7 @@
 from pl_gans.losses.adversarial import (
     AdversarialLoss,
     adversarial_loss,
+    hinge,
     hinge_discriminator,
     least_squares_discriminator,
     least_squares_generator,
@@ -27,6 +28,7 @@ __all__ = [
     "AdversarialLoss",
     "adversarial_loss",
     "gradient_penalty",
+    "hinge",
     "hinge_discriminator",
     "least_squares_discriminator",
     "least_squares_generator",

@@ -13,14 +13,16 @@ from torch import Tensor
 from pl_gans.errors import require_choice
 
 
-def hinge_discriminator(real: Tensor, fake: Tensor, margin_jitter: float = 0) -> Tensor:
-    """The hinge loss, with a margin drawn per logit from U(1 - `margin_jitter`, 1)."""
+def hinge(logits: Tensor, margin_jitter: float = 0) -> Tensor:
+    """How far logits fall short of a margin, drawn for each from U(1 - `margin_jitter`, 1)."""
+    logits = logits.float()
+    margin = 1 - margin_jitter * torch.rand_like(logits) if margin_jitter else 1
+    return F.relu(margin - logits).mean()
 
-    def shortfall(logits: Tensor) -> Tensor:
-        margin = 1 - margin_jitter * torch.rand_like(logits) if margin_jitter else 1
-        return F.relu(margin - logits).mean()
 
-    return shortfall(real.float()) + shortfall(-fake.float())
+def hinge_discriminator(real: Tensor, fake: Tensor) -> Tensor:
+    """Pushes real logits above 1 and fake ones below -1."""
+    return hinge(real) + hinge(-fake)
 
 
 def non_saturating_discriminator(real: Tensor, fake: Tensor) -> Tensor:

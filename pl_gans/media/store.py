@@ -3,8 +3,9 @@
 import hashlib
 import json
 import math
-import mmap
 import os
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -71,7 +72,7 @@ class ImageStore:
         self.broken: dict[str, str] = {}
         pictures = find_pictures(self.root, progress)
         quick = len(pictures) <= QUICK_FILES and sum(item.size for item in pictures) <= QUICK_BYTES
-        self._pixels: np.ndarray | _MappedRows
+        self._pixels: np.ndarray | _FileRows
         if quick and len(pictures) * math.prod(self.shape) <= memory_budget:
             self._pixels = np.empty((len(pictures), *self.shape), np.uint8)
             for index, pixels in enumerate(self._decode(pictures, progress)):
@@ -121,7 +122,7 @@ class ImageStore:
                     else:
                         yield result
 
-    def _cached(self, pictures: list[Picture], folder: Path, progress: bool) -> "_MappedRows":
+    def _cached(self, pictures: list[Picture], folder: Path, progress: bool) -> "_FileRows":
         """One folder per (root, reading) holds the pixels of the files' latest state."""
         folder /= _digest([_CACHE_VERSION, str(self.root.resolve()), vars(self.reading)])
         path = folder / f"{_digest(pictures)}.pixels"
@@ -132,7 +133,7 @@ class ImageStore:
                 self.broken = json.loads(report.read_text())
                 rows = len(pictures) - len(self.broken)
                 if path.stat().st_size == rows * math.prod(self.shape):
-                    return _MappedRows(path, self.shape)
+                    return _FileRows(path, self.shape)
             for outdated in folder.iterdir():
                 outdated.unlink()
             self.broken = {}
@@ -141,29 +142,38 @@ class ImageStore:
                     file.write(pixels.data)
             with replacing(report) as file:
                 file.write(json.dumps(self.broken).encode())
-            return _MappedRows(path, self.shape)
+            return _FileRows(path, self.shape)
 
 
-class _MappedRows:
-    """Rows of a file. Each read maps it anew, so its pages count as page cache, not as ours.
+class _FileRows:
+    """Rows of a file, copied from the page cache that all processes share.
 
-    The file stays open, so a run outlives the replacement of its cache by another process.
+    Reading is faster than mapping for rows that are touched once in a while, and keeps the
+    process's memory flat. The file stays open, so a run outlives the replacement of its cache.
     """
 
     def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
         self.path, self.shape = path, shape
-        self._file = path.open("rb", buffering=0)
+        self._open()
+
+    def _open(self) -> None:
+        self._file, self._lock = self.path.open("rb", buffering=0), threading.Lock()
+        self._process = os.getpid()
+        weakref.finalize(self, self._file.close)
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        return np.frombuffer(mapped, np.uint8).reshape(-1, *self.shape)[indices]
+        if self._process != os.getpid():  # Forked ranks would share one position in the file.
+            self._open()
+        rows = np.empty((len(indices), *self.shape), np.uint8)
+        with self._lock:
+            for index, row in zip(indices.tolist(), rows):
+                self._file.seek(index * row.nbytes)
+                if self._file.readinto(row.data) != row.nbytes:
+                    raise IndexError(f"{self.path} has no image {index}.")
+        return rows
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _MappedRows, (self.path, self.shape)
-
-    def __del__(self) -> None:
-        if file := getattr(self, "_file", None):
-            file.close()
+        return _FileRows, (self.path, self.shape)
 
 
 def _digest(value: object) -> str:

@@ -42,8 +42,12 @@ def resize(images: Tensor, size: ImageSize, mode: str = "bilinear") -> Tensor:
 
 def random_flip(images: Tensor, probability: float = 0.5) -> Tensor:
     """Mirror each image left to right with the given probability."""
-    chosen = torch.rand(len(images), 1, 1, 1, device=images.device) < probability
-    return torch.where(chosen, images.flip(3), images)
+    count = len(images)
+    chosen = torch.rand(count, device=images.device) < probability
+    # Picking whole images copies them as blocks, where `torch.where` would go value by value.
+    both = torch.cat([version.permute(0, 2, 3, 1) for version in (images, images.flip(3))])
+    places = torch.arange(count, device=images.device) + count * chosen
+    return both.index_select(0, places).permute(0, 3, 1, 2)
 
 
 def crop_at(images: Tensor, top: Tensor, left: Tensor, size: tuple[int, int]) -> Tensor:
@@ -51,10 +55,14 @@ def crop_at(images: Tensor, top: Tensor, left: Tensor, size: tuple[int, int]) ->
     count, channels, height, width = images.shape
     device = images.device
     rows = (torch.arange(count, device=device) * height + top)[:, None]
-    rows = rows + torch.arange(size[0], device=device)
-    columns = left[:, None] + torch.arange(size[1], device=device)
-    pixels = (rows[:, :, None] * width + columns[:, None]).view(-1, 1).expand(-1, channels)
-    window = images.permute(0, 2, 3, 1).reshape(-1, channels).gather(0, pixels)
+    starts = ((rows + torch.arange(size[0], device=device)) * width + left[:, None]).view(-1)
+    pixels = images.permute(0, 2, 3, 1).contiguous().view(-1, channels)
+    if images.requires_grad:
+        places = starts[:, None] + torch.arange(size[1], device=device)
+        window = pixels.gather(0, places.view(-1, 1).expand(-1, channels))
+    else:
+        # Whole rows, from a view with one starting at every pixel. Its gradient would be huge.
+        window = pixels.view(-1).unfold(0, size[1] * channels, channels).index_select(0, starts)
     return window.view(count, *size, channels).permute(0, 3, 1, 2)
 
 

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from pl_gans.core.batches import Batch
 from pl_gans.errors import InputError, require_at_least, require_choice
-from pl_gans.losses import LPIPS, hinge_discriminator, named_penalty, wasserstein_generator
+from pl_gans.losses import LPIPS, hinge, named_penalty, wasserstein_generator
 from pl_gans.models.fastgan import networks
 from pl_gans.models.shared.unconditional import UnconditionalModule
 from pl_gans.transforms import AdaptiveAugment, DiffAugment, ImageSize, as_size
+
+MARGIN_JITTER = 0.2
 
 
 class FastGANModule(UnconditionalModule):
@@ -111,12 +113,14 @@ class FastGANModule(UnconditionalModule):
         with self.updating("discriminator") as minimize:
             part = torch.randint(2, (2,), device=self.device)
             real_logits, decoded = self.discriminator(real, real_small, part)
-            fake_logits, _ = self.discriminator(fake.detach(), fake_small.detach())
             targets = real_small, real_small, self._shrink(networks.quadrant(real, part))
             minimize(
-                adversarial=hinge_discriminator(real_logits, fake_logits, margin_jitter=0.2),
+                adversarial=hinge(real_logits, MARGIN_JITTER),
                 reconstruction=self._reconstruction_loss(decoded, targets),
             )
+            # Only now, so that the real and the fake pass are never in memory together.
+            fake_logits, _ = self.discriminator(fake.detach(), fake_small.detach())
+            minimize(adversarial=hinge(-fake_logits, MARGIN_JITTER))
             if self.penalty and self.every(self.penalty_every):
                 weight = self.penalty_weight * self.penalty_every
                 minimize(penalty=weight * self.penalty(self.score, real, fake))

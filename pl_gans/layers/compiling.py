@@ -1,0 +1,20 @@
+"""Decides how much of a network `torch.compile` gets."""
+
+import torch
+from torch import nn
+
+from pl_gans.layers.gating import GatedLinearUnit
+
+
+def compile_network(network: nn.Module, device: torch.device) -> None:
+    """Compile `network` in place: as a whole, or on a CPU only its gates, if it has any.
+
+    A CPU's convolutions and batch norms are library kernels either way. Compiling a gated network
+    whole takes minutes there, and gives slower code than leaving those alone.
+    """
+    gates = [layer for layer in network.modules() if isinstance(layer, GatedLinearUnit)]
+    if device.type == "cpu" and gates:
+        for gate in gates:
+            gate.fused = True
+    else:
+        network.compile(dynamic=False)
