@@ -15,7 +15,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=("cpu", "cuda")
     )
-    parser.add_argument("--steps", type=int, help="timed steps a case: 6 on a CPU, 50 on CUDA")
+    parser.add_argument("--steps", type=int, help="timed steps a case: 8 on a CPU, 50 on CUDA")
     parser.add_argument("--compiled", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
     hardware = (
@@ -25,7 +25,7 @@ if __name__ == "__main__":
     if options.suite == "training":
         training.run(
             options.device,
-            options.steps or (6 if options.device == "cpu" else 50),
+            options.steps or (8 if options.device == "cpu" else 50),
             options.compiled,
         )
     elif options.suite == "using":

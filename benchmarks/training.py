@@ -13,7 +13,7 @@ from pl_gans.cli import main
 from pl_gans.core.allocator import retain_pages
 from pl_gans.data import draw_flowers
 
-WARM_UP = 4
+WARM_UP = 5
 
 
 class Stopwatch(L.Callback):

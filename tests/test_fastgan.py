@@ -87,20 +87,22 @@ def test_steps_equal_the_papers_algorithm_written_by_hand():
         torch.optim.Adam(net.parameters(), 2e-4, (0.5, 0.999)) for net in (generator, critic)
     )
     augment = DiffAugment()
+
+    def hinge(logits):
+        return F.relu(1 - 0.2 * torch.rand_like(logits.float()) - logits).mean()
+
     torch.set_default_dtype(torch.float64)
     try:
         for step, images in enumerate(batches):
             with seeded(model.seed, "step", step, 0):
                 real = augment(images)
-                fakes = [augment(fake) for fake in generator(torch.randn(4, 8), with_small=True)]
                 row, column = part = torch.randint(2, (2,))
                 small = real[:, :, ::2, ::2]
                 real_logits, decoded = critic(real, small, part)
-                fake_logits, _ = critic(*(fake.detach() for fake in fakes))
                 corner = real[:, :, 16 * row : 16 * row + 16, 24 * column : 24 * column + 24]
-                loss = sum(map(F.mse_loss, decoded, (small, small, corner)))
-                for logits in (real_logits.float(), -fake_logits.float()):
-                    loss = loss + F.relu(1 - 0.2 * torch.rand_like(logits) - logits).mean()
+                loss = hinge(real_logits) + sum(map(F.mse_loss, decoded, (small, small, corner)))
+                fakes = [augment(fake) for fake in generator(torch.randn(4, 8), with_small=True)]
+                loss = loss + hinge(-critic(*(fake.detach() for fake in fakes))[0])
             critic_adam.zero_grad()
             loss.backward()
             critic_adam.step()
@@ -160,6 +162,13 @@ def test_with_a_penalty_the_discriminator_treats_samples_separately():
     images = torch.randn(3, 3, 32, 32, requires_grad=True)
     (slope,) = torch.autograd.grad(fastgan(penalty="wgan-gp").score(images)[0], images)
     assert slope[0].any() and not slope[1:].any()
+
+
+def test_generator_weights_that_the_user_froze_stay_as_they_are(photos):
+    model = fastgan()
+    before = weights(model.generator.stem.requires_grad_(False))
+    trainer(2).fit(model, folder(photos))
+    assert_identical(weights(model.generator.stem), before)
 
 
 def test_a_lazy_penalty_runs_when_due_with_a_larger_weight(photos):

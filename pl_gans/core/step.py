@@ -85,7 +85,13 @@ class SteppingModule(LightningModule):
     def frozen(self, *networks: nn.Module) -> Iterator[None]:
         """Give these networks' weights no gradient from forward passes made in the block."""
         weights = [part for network in networks for part in network.parameters()]
-        with _frozen(weights):
+        with _requiring_gradients(weights, False):
+            yield
+
+    @contextmanager
+    def thawed(self, name: str) -> Iterator[None]:
+        """Inside another optimizer's block, record a forward pass for this one's later update."""
+        with _requiring_gradients(self._updaters[name].trainable, True):
             yield
 
     @contextmanager
@@ -115,7 +121,11 @@ class SteppingModule(LightningModule):
             for updater in updaters:
                 updater.note(loss.detach(), named)
 
-        with _frozen([weight for other in others for weight in other.parameters]):
+        for other in others:
+            other.trainable = [weight for weight in other.parameters if weight.requires_grad]
+        with _requiring_gradients(
+            [weight for other in others for weight in other.trainable], False
+        ):
             yield minimize
         if self.micro_batches == 1:
             self._update(updaters)
@@ -201,12 +211,12 @@ class SteppingModule(LightningModule):
 
 
 @contextmanager
-def _frozen(weights: list[nn.Parameter]) -> Iterator[None]:
-    thawed = [weight for weight in weights if weight.requires_grad]
-    for weight in thawed:
-        weight.requires_grad = False
+def _requiring_gradients(weights: list[nn.Parameter], required: bool) -> Iterator[None]:
+    changed = [weight for weight in weights if weight.requires_grad != required]
+    for weight in changed:
+        weight.requires_grad = required
     try:
         yield
     finally:
-        for weight in thawed:
-            weight.requires_grad = True
+        for weight in changed:
+            weight.requires_grad = not required

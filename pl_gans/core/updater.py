@@ -19,6 +19,7 @@ class Updater:
     """Owns an optimizer and its counters during a fit. With a fused one, no step reads the device.
 
     Attributes:
+        trainable: The parameters that the latest block of another optimizer froze.
         updates: How many updates were attempted.
         skipped: How many of them were dropped for a value that was not finite.
     """
@@ -26,6 +27,7 @@ class Updater:
     def __init__(self, name: str, networks: Sequence[nn.Module], recipe: Recipe) -> None:
         self.name, self.networks, self.recipe = name, networks, recipe
         self.parameters = [weight for network in networks for weight in network.parameters()]
+        self.trainable: list[nn.Parameter] = []
         self.optimizer = recipe.build(name, self.parameters)
         self.base_rate = self.optimizer.param_groups[0]["lr"]
         self.updates = 0

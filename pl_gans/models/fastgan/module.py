@@ -106,9 +106,6 @@ class FastGANModule(UnconditionalModule):
         real = self.augment(batch["image"])
         real_small = self._shrink(real)
         generator_turn = self.every(self.critic_steps)
-        with torch.set_grad_enabled(generator_turn):
-            outputs = self.generator(self.sample_latents(len(real)), with_small=True)
-            fake, fake_small = (self.augment(output.to(real.dtype)) for output in outputs)
 
         with self.updating("discriminator") as minimize:
             part = torch.randint(2, (2,), device=self.device)
@@ -118,7 +115,10 @@ class FastGANModule(UnconditionalModule):
                 adversarial=hinge(real_logits, MARGIN_JITTER),
                 reconstruction=self._reconstruction_loss(decoded, targets),
             )
-            # Only now, so that the real and the fake pass are never in memory together.
+            # Only now, so that the generator's graph and the decoders' never share the memory.
+            with self.thawed("generator"), torch.set_grad_enabled(generator_turn):
+                outputs = self.generator(self.sample_latents(len(real)), with_small=True)
+                fake, fake_small = (self.augment(output.to(real.dtype)) for output in outputs)
             fake_logits, _ = self.discriminator(fake.detach(), fake_small.detach())
             minimize(adversarial=hinge(-fake_logits, MARGIN_JITTER))
             if self.penalty and self.every(self.penalty_every):
