@@ -7,21 +7,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pl_gans.core.module import GANModule
-    from pl_gans.data.image_folder import ImageFolderDataModule
-    from pl_gans.exporting import export
-    from pl_gans.loading import load
-    from pl_gans.models.fastgan.module import FastGANModule
-
-__all__ = ["FastGANModule", "GANModule", "ImageFolderDataModule", "export", "load"]
+    from pl_gans.core.module import GANModule as GANModule
+    from pl_gans.data.image_folder import ImageFolderDataModule as ImageFolderDataModule
+    from pl_gans.data.labelled import LabelledImageDataModule as LabelledImageDataModule
+    from pl_gans.data.translation import PairedImageDataModule as PairedImageDataModule
+    from pl_gans.data.translation import UnpairedImageDataModule as UnpairedImageDataModule
+    from pl_gans.exporting import export as export
+    from pl_gans.loading import load as load
+    from pl_gans.models.cyclegan.module import CycleGANModule as CycleGANModule
+    from pl_gans.models.dcgan.module import DCGANModule as DCGANModule
+    from pl_gans.models.fastgan.module import FastGANModule as FastGANModule
+    from pl_gans.models.pix2pix.module import Pix2PixModule as Pix2PixModule
+    from pl_gans.models.stargan.module import StarGANModule as StarGANModule
 
 _HOMES = {
+    "CycleGANModule": "models.cyclegan.module",
+    "DCGANModule": "models.dcgan.module",
     "FastGANModule": "models.fastgan.module",
     "GANModule": "core.module",
     "ImageFolderDataModule": "data.image_folder",
+    "LabelledImageDataModule": "data.labelled",
+    "PairedImageDataModule": "data.translation",
+    "Pix2PixModule": "models.pix2pix.module",
+    "StarGANModule": "models.stargan.module",
+    "UnpairedImageDataModule": "data.translation",
     "export": "exporting",
     "load": "loading",
 }
+__all__ = sorted(_HOMES)
 _PACKAGES = ("callbacks", "data", "errors", "layers", "losses", "metrics", "transforms")
 
 

@@ -23,3 +23,10 @@ def require_at_least(minimum: float, **options: float | None) -> None:
     for name, value in options.items():
         if value is not None and not (isinstance(value, Real) and value >= minimum):
             raise InputError(f"{name} must be a number of at least {minimum}, not {value!r}.")
+
+
+def require_share(**options: float) -> None:
+    """Refuse any of the named numbers that is not at least 0 and below 1."""
+    for name, value in options.items():
+        if not (isinstance(value, Real) and 0 <= value < 1):
+            raise InputError(f"{name} must be at least 0 and below 1, not {value!r}.")

@@ -15,15 +15,15 @@ from pl_gans.core.checkpoints import FORMAT_VERSION
 from pl_gans.errors import InputError
 from pl_gans.files import PathLike
 from pl_gans.loading import CONFIG, WEIGHTS
+from pl_gans.models.shared.images import Graph
 
-ONNX = "model.onnx"
 # Half of one of the 255 steps between -1 and 1.
 ONNX_TOLERANCE = 1 / 255
 
 _CARD = """\
 ---
 library_name: pl_gans
-pipeline_tag: unconditional-image-generation
+pipeline_tag: {card.task}
 tags:
 - gan
 - {family}
@@ -31,25 +31,21 @@ tags:
 
 # A {family} generator
 
-It draws {height} x {width} images with {channels} channel(s), and was exported by pl_gans.
+{card.summary} It was exported by pl_gans.
 
 ```python
 import pl_gans
 
 model = pl_gans.load("path or hub id of this folder")
-images = model.sample(16, seed=0)  # uint8, 16 x {channels} x {height} x {width}
+{card.example}
 ```
 
-`model.safetensors` holds the averaged generator, and `config.json` the options that build it.
+`model.safetensors` holds what inference needs, and `config.json` the options that build it.
 {onnx}
 ## Training data and licence
 
 Not recorded. A generator can reproduce its training images, so describe them and their licence
 here before sharing this model.
-"""
-_ONNX_NOTE = """\
-`model.onnx` maps `latents` (float32, N x {latent_size}, standard normal) to `images` (float32,
-channels first, in [-1, 1]).
 """
 
 
@@ -65,7 +61,8 @@ def export(model: Any, folder: PathLike, onnx: bool = False) -> Path:
     Args:
         model: A trained module.
         folder: Where to write.
-        onnx: Also write `model.onnx`, and check it against the model in onnxruntime.
+        onnx: For a one-pass generator, also write `model.onnx`, and check it against the model
+            in onnxruntime.
     """
     folder = Path(folder).expanduser()
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -74,45 +71,60 @@ def export(model: Any, folder: PathLike, onnx: bool = False) -> Path:
         raise InputError(
             "ONNX export needs the [onnx] extra: pip install onnx onnxscript onnxruntime"
         )
+    model = model.for_export()
     # Training options are left out, since they may hold private paths.
-    options = {key: value for key, value in model.options().items() if key in model.structure}
+    kept = (*model.structure, *model.habits)
+    options = {key: value for key, value in model.options().items() if key in kept}
     config = {"format_version": FORMAT_VERSION, "family": model.family, "options": options}
     state = {key: value.cpu().contiguous() for key, value in model.inference_state().items()}
-    channels, height, width = model.image_shape
-    note = _ONNX_NOTE.format(latent_size=model.latent_size) if onnx else ""
-    card = _CARD.format(
-        family=model.family, channels=channels, height=height, width=width, onnx=note
-    )
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder.parent) as name:
-        draft = Path(name)
+        draft, notes = Path(name), ""
         (draft / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
         (draft / WEIGHTS).write_bytes(safetensors.torch.save(state))
+        for graph in model.graphs() if onnx else ():
+            _export_onnx(graph, draft / f"{graph.name}.onnx", model.device)
+            notes += f"`{graph.name}.onnx` maps {graph.note} to `images` in [-1, 1], as float32.\n"
+        card = _CARD.format(family=model.family, card=model.card(), onnx=notes)
         (draft / "README.md").write_text(card)
-        if onnx:
-            _export_onnx(model, draft / ONNX)
         folder.mkdir(exist_ok=True)
         for file in draft.iterdir():
             file.rename(folder / file.name)
     return folder
 
 
-def _export_onnx(model: Any, path: Path) -> None:
+class _Clamped(torch.nn.Module):
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: list[torch.Tensor]) -> torch.Tensor:
+        return self.network(*inputs).clamp(-1, 1)
+
+
+@torch.no_grad()
+def _export_onnx(graph: Graph, path: Path, device: torch.device) -> None:
     import onnxruntime
 
-    latents = model.latents(3).to(model.device)
+    network = _Clamped(graph.network).eval()
+    inputs = [part.to(device) for part in graph.inputs.values()]
+    batch = torch.export.Dim("batch")
+    free: list[dict[int, Any]] = [{0: batch} for _ in inputs]
+    smaller = [part[:1] for part in inputs]
+    if graph.multiple:
+        free[0] |= {2: "height", 3: "width"}
+        height, width = inputs[0].shape[2:]
+        smaller[0] = smaller[0][:, :, : height // 2, : width // 3 * 2]
     # The exporter's notices concern its own internals. The comparison below is the real check.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with model.inference_network() as network, torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        clamped = torch.nn.Sequential(network, torch.nn.Hardtanh()).eval()
+    with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            clamped,
-            (latents[:2],),
-            input_names=["latents"],
+            network,
+            ([part[:2] for part in inputs],),
+            input_names=list(graph.inputs),
             output_names=["images"],
-            dynamic_shapes=({0: "batch"},),
+            dynamic_shapes=(free,),
             verbose=False,
         )
     assert program is not None
@@ -121,9 +133,9 @@ def _export_onnx(model: Any, path: Path) -> None:
         node.metadata_props.clear()
     program.save(path, external_data=False)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    for batch in (latents[:1], latents):
-        with torch.no_grad():
-            expected = model(batch).clamp(-1, 1).cpu()
-        (actual,) = session.run(None, {"latents": batch.cpu().numpy()})
-        if not (error := (torch.from_numpy(actual) - expected).abs().max()) <= ONNX_TOLERANCE:
+    for parts in (smaller, inputs):
+        arrays = [part.contiguous().cpu().numpy() for part in parts]
+        (actual,) = session.run(None, dict(zip(graph.inputs, arrays)))
+        error = (torch.from_numpy(actual) - network(parts).cpu()).abs().max()
+        if not error <= ONNX_TOLERANCE:
             raise RuntimeError(f"The ONNX graph differs from the model by {error:.3g}.")

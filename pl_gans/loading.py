@@ -20,7 +20,13 @@ from pl_gans.files import PathLike
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 # A file names one of these, and never a path to import.
-FAMILIES = {"fastgan": "pl_gans.models.fastgan.module.FastGANModule"}
+FAMILIES = {
+    "cyclegan": "CycleGANModule",
+    "dcgan": "DCGANModule",
+    "fastgan": "FastGANModule",
+    "pix2pix": "Pix2PixModule",
+    "stargan": "StarGANModule",
+}
 
 
 class SavedModel(NamedTuple):
@@ -66,8 +72,7 @@ def family_class(family: str) -> type[GANModule]:
             f"The file holds a model of the family {family!r}, which is not built in. Open it "
             "with your own class's `load_from_checkpoint`."
         )
-    module, _, name = FAMILIES[family].rpartition(".")
-    return getattr(import_module(module), name)
+    return getattr(import_module(f"pl_gans.models.{family}.module"), FAMILIES[family])
 
 
 def load_weights(model: GANModule, saved: SavedModel) -> None:

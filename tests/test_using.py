@@ -16,7 +16,7 @@ import pl_gans
 from pl_gans.cli import main
 from pl_gans.errors import InputError
 from pl_gans.layers import NoiseInjection, draw_noise, fixed_noise
-from pl_gans.models.fastgan.importing import import_fastgan
+from pl_gans.models.fastgan.importing import import_model
 from pl_gans.models.shared.latents import spherical_walk
 from pl_gans.randomness import stream
 from pl_gans.transforms import to_uint8
@@ -205,7 +205,7 @@ def test_an_import_keeps_noise_strengths_and_refuses_other_layouts():
         layer.weight.data.fill_(index)
     state = network.state_dict()
     torch.save({"g": state}, "good.pth")
-    layers = import_fastgan("good.pth").averaged_generator.modules()
+    layers = import_model("good.pth").averaged_generator.modules()
     assert [layer.strength.item() for layer in layers if isinstance(layer, NoiseInjection)] == list(
         range(6)
     )
@@ -220,4 +220,4 @@ def test_an_import_keeps_noise_strengths_and_refuses_other_layouts():
     for message, saved in faults.items():
         torch.save(saved, "bad.pth")
         with pytest.raises(InputError, match=message):
-            import_fastgan("bad.pth")
+            import_model("bad.pth")

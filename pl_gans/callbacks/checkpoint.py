@@ -32,7 +32,8 @@ class GANCheckpoint(ModelCheckpoint):
             checkpoint, at the final step and on an interruption.
         every_n_steps: Also write `step-<number>.ckpt` at multiples of this.
         keep_last: How many numbered checkpoints to keep; `None` keeps all.
-        monitor: The metric that picks `best.ckpt`; by default the distance that `FID` logs.
+        monitor: The metric that picks `best.ckpt`; by default the distance that `FID` logs, or
+            else the module's own `validation_metric`.
         mode: Whether the best value is the "min" or the "max".
     """
 
@@ -54,6 +55,7 @@ class GANCheckpoint(ModelCheckpoint):
         self._restored: dict[str, Any] = {}
         self._numbered: list[str] = []
         self._metric: str | None = None
+        self._mode: str = mode
         self._bests: dict[str, float] = {}
         self._seen: float | None = None
         self._saved_step = 0
@@ -66,7 +68,9 @@ class GANCheckpoint(ModelCheckpoint):
         if is_dry_run(trainer):
             return
         self._saved_step, self._saved_at = trainer.global_step, monotonic()
-        self._metric = self.monitor or module.quality_metric
+        self._metric, self._mode = self.monitor or module.quality_metric, self.mode
+        if not self._metric and module.validation_metric and trainer.enable_validation:
+            self._metric, self._mode = module.validation_metric
         if self.last_model_path and trainer.global_step and not trainer.ckpt_path:
             return  # The same Trainer goes on with the same run.
         folder = self._claim_chosen_folder(trainer) or module.run_folder()
@@ -84,7 +88,7 @@ class GANCheckpoint(ModelCheckpoint):
         ours = [item for item in trainer.checkpoint_callbacks if isinstance(item, GANCheckpoint)]
         if ours[0] is self and next(iter(self._bests)) == self._metric:
             return "best.ckpt"
-        return "best-{}-{}.ckpt".format(self.mode, re.sub(r"\W+", "_", str(self._metric)))
+        return "best-{}-{}.ckpt".format(self._mode, re.sub(r"\W+", "_", str(self._metric)))
 
     def _claim_chosen_folder(self, trainer: Trainer) -> Path | None:
         folder = self._chosen_folder
@@ -175,7 +179,7 @@ class GANCheckpoint(ModelCheckpoint):
         if self.best_model_score is None:
             return True
         best = float(self.best_model_score)
-        return value < best if self.mode == "min" else value > best
+        return value < best if self._mode == "min" else value > best
 
     @staticmethod
     def _agree(trainer: Trainer, *decisions: bool) -> list[bool]:

@@ -1,23 +1,21 @@
 """Evaluation during training."""
 
 import json
+from statistics import fmean
 from time import monotonic
 from typing import Any
 
-import numpy as np
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
-from torch import Tensor, nn
-from torch.utils.data import DataLoader, IterableDataset
+from torch import nn
 
 from pl_gans.callbacks.sample_grid import publish_image
-from pl_gans.core.batches import as_batch
+from pl_gans.core.examples import Examples
 from pl_gans.core.reporting import is_dry_run, is_final_step, publish
 from pl_gans.errors import InputError, require_at_least
-from pl_gans.metrics import Evaluation, Evaluator, Extractor, Images, samples_of
+from pl_gans.metrics import Evaluation, Evaluator, Extractor, Images
 from pl_gans.metrics.scores import distance_name, score_names
 from pl_gans.randomness import seeded
-from pl_gans.transforms import to_uint8
 
 
 class FID(Callback):
@@ -29,12 +27,15 @@ class FID(Callback):
     `evaluations.jsonl` in the run's folder. It runs at the final step too, and in
     `Trainer.validate` and `Trainer.test`.
 
+    A translator's outputs are scored against each target domain. The scores are then means, and
+    each distance is also logged on its own, as in `fid/to_b`.
+
     Args:
         extractor: "inception", "dinov2", the name of a timm model, or a module that maps uint8
             N x 3 x H x W to N x D features.
         weights: A local file for a named extractor.
         every_n_steps: The interval.
-        count: The number of generated images.
+        count: The number of generated images, or the most to translate.
         real_count: The most real images to use.
         time_share: Skip an evaluation that would bring their share of the run's time above this.
             The final one always runs.
@@ -68,7 +69,7 @@ class FID(Callback):
         self.scores: dict[str, float] = {}
         self.protocol: dict[str, Any] = {}
         self._network: Extractor | None = None
-        self._evaluator: Evaluator | None = None
+        self._judges: dict[str, tuple[Evaluator, Images]] = {}
         self._stoppers: list[EarlyStopping] = []
         self._scored_step = 0
         self._started = self._spent = 0.0
@@ -77,6 +78,8 @@ class FID(Callback):
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
         if stage == "predict":
             return
+        if not hasattr(module, "comparisons"):
+            raise InputError(f"FID does not apply to {type(module).__name__}.")
         self._network = self._network or Extractor(self.extractor, self.weights)
         module.quality_metric = module.quality_metric or distance_name(self._network.suffix)
         names = score_names(self._network.suffix)
@@ -84,11 +87,12 @@ class FID(Callback):
             item for item in trainer.early_stopping_callbacks if item.monitor in names
         ]
         for stopper in self._stoppers:
-            # At each epoch's end it would find no score yet, or spend its patience on an old one.
+            # After an epoch or a validation it would find no score yet, or count an old one again.
             stopper._check_on_train_epoch_end = False
+            stopper.on_validation_end = _ignore  # type: ignore[method-assign]
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._evaluator = self._evaluator_for(trainer, module, trainer.train_dataloader)
+        self._prepare(trainer, module)
         self._scored_step, self._started, self._spent = trainer.global_step, monotonic(), 0
         if not is_dry_run(trainer):
             module.run_folder()
@@ -104,56 +108,75 @@ class FID(Callback):
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.state.fn != "fit":
-            loader = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
-            self._evaluate(trainer, module, self._evaluator_for(trainer, module, loader))
+            self._prepare(trainer, module)
+            self._evaluate(module)
             module.log_dict(self.scores, sync_dist=True)
 
     def on_test_epoch_end(self, trainer: Trainer, module: Any) -> None:
         self.on_validation_epoch_end(trainer, module)
 
     def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
-        self._evaluator, module.quality_metric = None, None
+        self._judges, module.quality_metric = {}, None
+        for stopper in self._stoppers:
+            vars(stopper).pop("on_validation_end", None)
 
-    def _evaluator_for(self, trainer: Trainer, module: Any, loader: Any) -> Evaluator:
+    def _prepare(self, trainer: Trainer, module: Any) -> None:
         assert self._network is not None
-        real = _real_images(getattr(trainer, "datamodule", None), loader)
-        real = real.at_most(self.batch_size + 1 if is_dry_run(trainer) else self.real_count)
+        few = self.batch_size + 1 if is_dry_run(trainer) else None
+        comparisons = module.comparisons(Examples(trainer), few or self.count, self.seed)
+        most = few or max(2, self.real_count // len(comparisons))
         progress = trainer.progress_bar_callback is not None
-        return Evaluator(self._network, real, self.batch_size, module.device, progress)
+        self._judges = {
+            name: (
+                Evaluator(
+                    self._network, real.at_most(most), self.batch_size, module.device, progress
+                ),
+                fake,
+            )
+            for name, (real, fake) in comparisons.items()
+        }
 
     def _affordable(self, trainer: Trainer, module: Any) -> bool:
         """Whether this evaluation and a final one both fit into `time_share` of the run."""
         if self.time_share is None:
             return True
-        assert self._evaluator is not None and self._network is not None
+        assert self._network is not None
         if self._cost is None:
             module.refresh_averages()
-            started, probe = monotonic(), np.arange(8)
-            self._network(samples_of(module, len(probe), self.seed).read(probe), module.device)
-            each = (monotonic() - started) / len(probe) / trainer.world_size
-            self._cost = each * self.count
-            self._spent += each * self._evaluator.real.length
+            evaluators, fakes = zip(*self._judges.values())
+            started, probe = monotonic(), fakes[0].first(8)
+            self._network(probe.whole(), module.device)
+            each = (monotonic() - started) / probe.length / trainer.world_size
+            self._cost = each * sum(fake.length for fake in fakes)
+            self._spent += each * sum(evaluator.real.length for evaluator in evaluators)
         elapsed = monotonic() - self._started + 2 * self._cost
         return trainer.strategy.broadcast(self._spent + 2 * self._cost <= self.time_share * elapsed)
 
-    def _evaluate(
-        self, trainer: Trainer, module: Any, evaluator: Evaluator
-    ) -> tuple[Images, Evaluation]:
-        fake = samples_of(
-            module, self.batch_size + 1 if is_dry_run(trainer) else self.count, self.seed
-        )
+    def _evaluate(self, module: Any) -> dict[str, Evaluation]:
         # A user's dataset or extractor may draw random numbers.
         with seeded(self.seed, "evaluation", device=module.device):
-            evaluation = evaluator.evaluate(fake)
-        self.scores, self.protocol = evaluation.scores, evaluation.protocol
-        return fake, evaluation
+            results = {name: judge.evaluate(fake) for name, (judge, fake) in self._judges.items()}
+        first, *others = results.values()
+        self.scores = {
+            key: fmean(result.scores[key] for result in results.values())
+            for key in first.scores
+            if all(key in other.scores for other in others)
+        }
+        self.protocol = first.protocol
+        if others:
+            distance = next(iter(self.scores))
+            self.scores |= {
+                f"{distance}/{name}": results[name].scores[distance] for name in results
+            }
+            self.protocol = {name: result.protocol for name, result in results.items()}
+        return results
 
     def _evaluate_in_training(self, trainer: Trainer, module: Any) -> None:
-        assert self._evaluator is not None
         with seeded(self.seed, "evaluation", device=module.device):
-            self._evaluator.real_features()
+            for evaluator, _ in self._judges.values():
+                evaluator.real_features()
         started = monotonic()
-        fake, evaluation = self._evaluate(trainer, module, self._evaluator)
+        results = self._evaluate(module)
         self._scored_step = trainer.global_step
         publish(trainer, self.scores)
         trainer.progress_bar_metrics.update([next(iter(self.scores.items()))])
@@ -162,10 +185,11 @@ class FID(Callback):
             with (module.run_folder() / "evaluations.jsonl").open("a") as file:
                 print(json.dumps(record), file=file)
             if self.neighbors:
-                grid = self._evaluator.neighbor_grid(fake, evaluation)
+                name, (evaluator, fake) = next(iter(self._judges.items()))
+                grid = evaluator.neighbor_grid(fake, results[name])
                 publish_image(trainer, module.run_folder(), "neighbors", grid)
         for stopper in self._stoppers:
-            stopper.on_validation_end(trainer, module)
+            type(stopper).on_validation_end(stopper, trainer, module)
         self._cost = monotonic() - started
         self._spent += self._cost
 
@@ -179,18 +203,5 @@ class FID(Callback):
         return self._generate_state_key(extractor=name)
 
 
-def _real_images(datamodule: Any, loader: Any) -> Images:
-    if hasattr(datamodule, "real_images"):
-        return Images(datamodule.real_image_count(), datamodule.real_images)
-    if hasattr(loader, "gather"):
-        return Images(loader.count, lambda indices: loader.gather(indices)["image"])
-    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
-        raise InputError(
-            "FID needs an ImageFolderDataModule, or a DataLoader of an indexed dataset."
-        )
-
-    def read(indices: np.ndarray) -> Tensor:
-        items = [loader.dataset[int(index)] for index in indices]
-        return to_uint8(as_batch(loader.collate_fn(items))["image"]).cpu()
-
-    return Images(len(loader.dataset), read)  # type: ignore[arg-type]
+def _ignore(*_: Any, **__: Any) -> None:
+    pass

@@ -1,4 +1,4 @@
-"""Grids of fixed-noise samples."""
+"""Grids that show how training goes."""
 
 import sys
 from pathlib import Path
@@ -26,7 +26,7 @@ def publish_image(trainer: Trainer, folder: Path, name: str, image: Tensor) -> P
 
 
 class SampleGrid(Callback):
-    """Shows the same latents as training goes on, and at its end.
+    """Shows the same latents, or inputs beside their outputs, as training goes on, and at its end.
 
     Each grid goes to `samples/` in the run's folder, to wandb or TensorBoard when that is the
     logger, and, in a notebook, to one output that is updated in place.
@@ -35,7 +35,7 @@ class SampleGrid(Callback):
         every_n_steps: The interval.
         count: The number of images.
         seed: Chooses the latents.
-        columns: Images per row; by default the grid is near square.
+        columns: Images, or groups of them, per row; by default the grid is near square.
 
     Attributes:
         last_path: The newest grid's file.

@@ -34,13 +34,22 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", type=Path, default=Path(), help="where runs/ and the logs go")
     demo.add_argument("--steps", type=int, default=1500, help="stop sooner than the time limit")
 
-    generate = command("generate", "using:generate", "write samples as PNG files", device=True)
+    generate = command(
+        "generate", "generate:generate", "write samples or results as PNG files", device=True
+    )
     generate.add_argument("model", help=_MODEL)
     generate.add_argument("--out", type=Path, default=Path("samples"), help="the folder")
     generate.add_argument("--count", type=int, help="how many; 16 by default")
     generate.add_argument(
         "--latents", type=Path, help="a .npy file of N x latent size, or `project`'s .npz"
     )
+
+    generate.add_argument("--input", type=Path, dest="source", help="a file or folder to work on")
+    generate.add_argument("--to", nargs="+", help="a domain, a class, or attributes such as Male=0")
+    generate.add_argument("--mode", choices=("paper", "eval"), help="pix2pix's test-time procedure")
+    generate.add_argument("--half", choices=("left", "right"), help="of side-by-side inputs")
+    generate.add_argument("--image_size", type=image_size, help="resize the inputs to this first")
+    generate.add_argument("--tile", type=int, help="the side of the squares of large inputs")
 
     walk = command("interpolate", "using:interpolate", "write a latent walk", device=True)
     walk.add_argument("model", help=_MODEL)
@@ -51,8 +60,11 @@ def build_parser() -> argparse.ArgumentParser:
     walk.add_argument("--fps", type=float, default=25, help="frames a second")
 
     for child in (generate, walk):
-        child.add_argument("--seed", type=int, help="by default a new one, which is printed")
-        child.add_argument("--truncation", type=float, default=1.0, help="below 1, more typical")
+        child.add_argument(
+            "--seed", type=int, help="for samples, by default a new one, which is printed"
+        )
+    generate.add_argument("--truncation", type=float, help="below 1, more typical")
+    walk.add_argument("--truncation", type=float, default=1.0, help="below 1, more typical")
 
     project = command("project", "using:project", "find the latents of images", device=True)
     project.add_argument("model", help=_MODEL)
@@ -91,8 +103,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     foreign = command("import", "using:import_model", "convert the paper authors' checkpoint")
-    foreign.add_argument("family", choices=("fastgan",))
-    foreign.add_argument("file", type=Path)
+    foreign.add_argument("family", choices=("fastgan", "pix2pix", "cyclegan"))
+    foreign.add_argument("files", type=Path, nargs="+", help="one file; for cyclegan, one or two")
     foreign.add_argument("--out", type=Path, required=True, help="a new folder")
 
     commands.add_parser("preview", help="write a grid of what the networks will see in `fit`")

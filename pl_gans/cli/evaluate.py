@@ -16,6 +16,7 @@ from pl_gans.media.reading import read_image
 from pl_gans.media.scanning import find_pictures
 from pl_gans.media.writing import write_image
 from pl_gans.metrics import Evaluator, Extractor, Images, samples_of
+from pl_gans.models.shared.unconditional import UnconditionalModule
 from pl_gans.transforms import resize
 
 READING = ("load_size", "fit", "background")
@@ -44,9 +45,7 @@ def evaluate(
     def folder(root: Path) -> tuple[Images, dict[str, Any]]:
         data = ImageFolderDataModule(root, skip_broken=skip_broken, **reading)
         state = data.state_dict()
-        return Images(data.real_image_count(), data.real_images), {
-            key: state[key] for key in READING
-        }
+        return data.column("image"), {key: state[key] for key in READING}
 
     if path.is_dir() and not any((path / name).exists() for name in (LAST, WEIGHTS)):
         reading["image_size"] = image_size or _usual_size(path)
@@ -55,13 +54,19 @@ def evaluate(
     else:
         saved = read_model(generated)
         model = build(saved).to(chosen)
+        if not isinstance(model, UnconditionalModule):
+            raise InputError(
+                f"Write a {model.family} model's results to a folder with `pl-gans generate`, and "
+                "evaluate that folder."
+            )
         size = image_size or model.image_shape[1:]
         trained = {key: saved.data[key] for key in READING if key in saved.data}
         if image_size:
             trained.pop("load_size", None)
         reading = trained | reading | {"image_size": size, "channels": model.image_shape[0]}
-        samples = samples_of(model, count or 5000, seed)
-        fake = samples._replace(read=lambda rows: resize(samples.read(rows), size, "bicubic"))
+        fake = samples_of(model, count or 5000, seed).mapped(
+            lambda part: resize(part, size, "bicubic")
+        )
 
     real_images, how = folder(real or real_option or Path())
     evaluator = Evaluator(Extractor(extractor, weights), real_images, batch_size, chosen)

@@ -5,19 +5,21 @@ import itertools
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 
 from pl_gans.cli.configuration import GANCommandLine
 from pl_gans.cli.using import refuse_existing
 from pl_gans.errors import require_at_least
 from pl_gans.media.writing import to_grid, write_image
-from pl_gans.transforms import AdaptiveAugment, to_uint8
+from pl_gans.transforms import AdaptiveAugment, to_rgb, to_uint8
 
 
 def preview(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
         "pl-gans preview",
         description="Write a grid of training images: rows as the data gives them, each followed "
-        "by the same row after the model's own augmentation. Also takes the options of `fit`, "
+        "by its partners, or by itself after the model's own augmentation. "
+        "Also takes the options of `fit`, "
         "such as --data.root; the default preset is fastgan.",
         allow_abbrev=False,
     )
@@ -32,13 +34,21 @@ def preview(arguments: list[str]) -> None:
     data = setup.datamodule
     batches = itertools.chain.from_iterable(itertools.repeat(data.train_dataloader()))
     enough = itertools.islice(batches, -(-options.count // data.batch_size))
-    images = torch.cat([data.on_after_batch_transfer(batch, 0)["image"] for batch in enough])
-    rows = images[: options.count].split(min(8, options.count))
+    seen = [data.on_after_batch_transfer(batch, 0) for batch in enough]
+    columns = min(8, options.count)
+    versions = [
+        torch.cat([batch[key] for batch in seen])[: options.count]
+        for key, value in seen[0].items()
+        if getattr(value, "ndim", 0) == 4
+    ]
     if augment := getattr(setup.model, "augment", None):
         if isinstance(augment, AdaptiveAugment):
             augment.strength.fill_(0.5)  # It starts at 0, which would show nothing.
-        rows = [version for row in rows for version in (row, augment(row))]
-    columns = len(rows[0])
+        versions.append(augment(versions[0]))
+    size = max(version.shape[2:] for version in versions)
+    parts = [F.interpolate(to_rgb(version), size).split(columns) for version in versions]
+    rows = [row for group in zip(*parts) for row in group]
     padded = [torch.cat([row, row.new_ones(columns - len(row), *row.shape[1:])]) for row in rows]
     write_image(to_grid(to_uint8(torch.cat(padded)), columns), options.out)
-    print(f"Wrote {options.out}, from {data.real_image_count()} images.")
+    count = sum(map(len, data.splits["train"].tables))
+    print(f"Wrote {options.out}, from {count} images.")

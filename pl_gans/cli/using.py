@@ -1,15 +1,16 @@
 """The commands that use a trained model."""
 
+import inspect
 import secrets
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
 
-from pl_gans.errors import InputError, require_at_least
+from pl_gans.errors import InputError
 from pl_gans.exporting import export, onnx_available
 from pl_gans.files import replacing
 from pl_gans.loading import load
@@ -32,8 +33,8 @@ def refuse_existing(paths: Iterable[Path], remedy: str = "pass --overwrite") -> 
             raise FileExistsError(f"{path} exists. Choose another place to write to, or {remedy}.")
 
 
-def _read_inputs(path: Path) -> dict[str, torch.Tensor]:
-    """ "latents" from a .npy file, or "latents" and "noise" from the .npz that `project` writes."""
+def read_latents(path: Path) -> dict[str, torch.Tensor]:
+    """The "latents" of a .npy file, or the "latents" and "noise" that `project` wrote."""
     try:
         loaded = np.load(path)
         arrays = (
@@ -50,31 +51,6 @@ def _read_inputs(path: Path) -> dict[str, torch.Tensor]:
         ) from error
 
 
-def generate(
-    model: str,
-    out: Path,
-    count: int | None,
-    latents: Path | None,
-    seed: int | None,
-    truncation: float,
-    overwrite: bool,
-    device: str | None,
-) -> None:
-    require_at_least(1, count=count)
-    given = {key: rows[:count] for key, rows in _read_inputs(latents).items()} if latents else {}
-    count = len(given["latents"]) if given else count or 16
-    if not given and seed is None:
-        seed = secrets.randbelow(10**6)
-    stem = f"seed{seed}" if latents is None else latents.stem
-    paths = [out / f"{stem}-{index:05d}.png" for index in range(count)]
-    refuse_existing([] if overwrite else paths)
-    batches = _open(model, device).sample_batches(count, seed, truncation, **given)
-    images = (image for batch in batches for image in batch)
-    for image, path in zip(images, tqdm(paths, "Generating", delay=1, leave=False)):
-        write_image(image, path)
-    print(f"Wrote {count} images to {out}" + ("." if seed is None else f", with seed {seed}."))
-
-
 def interpolate(
     model: str,
     out: Path,
@@ -89,8 +65,10 @@ def interpolate(
 ) -> None:
     refuse_existing([] if overwrite else [out])
     seed = secrets.randbelow(10**6) if seed is None else seed
-    stops = keyframes if latents is None else _read_inputs(latents)["latents"]
-    frames = _open(model, device).interpolate(stops, steps, seed, truncation, out, fps)
+    stops = keyframes if latents is None else read_latents(latents)["latents"]
+    frames = open_model(model, device, "interpolate").interpolate(
+        stops, steps, seed, truncation, out, fps
+    )
     print(f"Wrote {len(frames)} frames to {out}" + ("." if latents else f", with seed {seed}."))
 
 
@@ -100,7 +78,7 @@ def project(
     files = [source] if source.is_file() else [source / item.name for item in find_pictures(source)]
     paths = [out / f"{index:05d}-{file.stem}.png" for index, file in enumerate(files)]
     refuse_existing([] if overwrite else [out / "latents.npz", *paths])
-    module = _open(model, device)
+    module = open_model(model, device, "project")
     result = module.project(files, steps, seed)
     with replacing(out / "latents.npz") as file:
         np.savez(file, latents=result.latents.numpy(), noise=result.noise.numpy())
@@ -116,13 +94,17 @@ def export_model(model: str, out: Path, onnx: bool | None) -> None:
         print("For model.onnx as well, install the [onnx] extra.")
 
 
-def import_model(family: str, file: Path, out: Path) -> None:
-    from pl_gans.models.fastgan.importing import import_fastgan
+def import_model(family: str, files: list[Path], out: Path) -> None:
+    importer = import_module(f"pl_gans.models.{family}.importing").import_model
+    if len(files) > len(inspect.signature(importer).parameters):
+        raise InputError(f"{len(files)} files are too many for a {family} model.")
+    print(f"Wrote the model to {export(importer(*files), out)}.")
 
-    importers = {"fastgan": import_fastgan}
-    print(f"Wrote the model to {export(importers[family](file), out)}.")
 
-
-def _open(model: str, device: str | None) -> Any:
+def open_model(model: str, device: str | None, method: str | None = None) -> Any:
+    """The model on its device, if it has the `method` that the command needs."""
     chosen = choose_device(device)
-    return load(model).to(chosen)
+    module = load(model)
+    if method and not hasattr(module, method):
+        raise InputError(f"A {module.family} model cannot {method}. See `pl-gans generate --help`.")
+    return module.to(chosen)

@@ -8,18 +8,20 @@ import torch
 from torch import Tensor
 
 from pl_gans.errors import InputError
+from pl_gans.transforms import to_float
 
 Batch = dict[str, Any]
 
 
-def as_batch(batch: Any) -> Batch:
-    """A mapping as it is; a tensor, or the first of torchvision's (image, label), as "image"."""
+def as_batch(batch: Any, keys: Sequence[str] = ("image",)) -> Batch:
+    """A mapping as it is; a tensor, or a tuple such as (image, label), under `keys`."""
     if isinstance(batch, Mapping):
         return dict(batch)
-    images = batch[0] if isinstance(batch, Sequence) else batch
-    if not isinstance(images, Tensor):
-        raise InputError(f"A batch must hold tensors, not {type(images).__name__}.")
-    return {"image": images}
+    parts = dict(zip(keys, batch if isinstance(batch, Sequence) else [batch]))
+    for part in parts.values():
+        if not isinstance(part, Tensor):
+            raise InputError(f"A batch must hold tensors, not {type(part).__name__}.")
+    return parts
 
 
 def batch_length(batch: Batch) -> int:
@@ -50,3 +52,11 @@ def check_range(images: Tensor) -> None:
             f"Float images must be in [-1, 1], but the first batch spans [{low:.3g}, {high:.3g}]. "
             "Normalise with a mean and deviation of 0.5, or pass uint8."
         )
+
+
+def floats(batch: Batch) -> Batch:
+    """`batch` with its uint8 images as floats in [-1, 1]."""
+    return {
+        key: to_float(value) if getattr(value, "dtype", None) == torch.uint8 else value
+        for key, value in batch.items()
+    }

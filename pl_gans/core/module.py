@@ -1,9 +1,8 @@
-"""`GANModule`: a `SteppingModule` that sets up the Trainer, saves, resumes and samples."""
+"""`GANModule`: a `PortableModule` that sets up the Trainer, saves and resumes."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Literal, Self
 
 import torch
 from lightning.pytorch import Callback, LightningModule
@@ -17,16 +16,19 @@ from pl_gans.core import checkpoints
 from pl_gans.core.allocator import RetainPages
 from pl_gans.core.batches import Batch, batch_length
 from pl_gans.core.interruption import GracefulStop
-from pl_gans.core.reporting import StepReporter
+from pl_gans.core.portable import PortableModule
+from pl_gans.core.reporting import StepReporter, planned_length
 from pl_gans.core.runs import forget_run, run_folder
-from pl_gans.core.step import Optimization, SteppingModule
+from pl_gans.core.step import Optimization
 from pl_gans.core.trainer_checks import check_trainer, quiet_untrue_warnings
 from pl_gans.errors import InputError
 from pl_gans.layers import compile_network
-from pl_gans.randomness import seeded
+
+# A schedule that ends on a smaller factor than this has all but stopped the learning.
+SPENT_BELOW = 0.02
 
 
-class GANModule(SteppingModule):
+class GANModule(PortableModule):
     """The base of every family: declare optimizers with `add_optimizer`, write `train_batch`.
 
     Args:
@@ -38,17 +40,12 @@ class GANModule(SteppingModule):
         optimization: Changes to each optimizer's recipe, as in `{"generator": {"lr": 1e-4}}`.
 
     Attributes:
-        family: The name in checkpoints and run folders.
-        structure: The options that give the weights their meaning, which cannot change later.
-        switches: The options of which only some changes add or remove saved tensors.
         pretrained: Frozen helper networks, filled in `setup`. They follow the module to its
             device, and stay in eval mode and out of checkpoints.
         quality_metric: The name of the lower-is-better score that an evaluation callback logs.
+        validation_metric: What picks the best checkpoint without such a callback: a name that
+            `validation_step` logs, and whether its best value is the "min" or the "max".
     """
-
-    family: ClassVar[str] = "gan"
-    structure: ClassVar[tuple[str, ...]] = ()
-    switches: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -60,16 +57,11 @@ class GANModule(SteppingModule):
         super().__init__(micro_batches, seed, optimization)
         self.compiled = compiled
         self.quality_metric: str | None = None
+        self.validation_metric: tuple[str, Literal["min", "max"]] | None = None
         self.pretrained: dict[str, nn.Module] = {}
         self._seed_was_given = seed is not None
         self._resumed: dict[str, Any] | None = None
         self._first_batch_size = 0
-        self.register_state_dict_pre_hook(_refresh_before_saving)
-        self.register_load_state_dict_post_hook(_trust_loaded_averages)
-
-    def calibration_batches(self) -> Iterable[Tensor] | None:
-        """Inputs that give an average its batch statistics. `None` copies the live ones."""
-        return None
 
     def check_first_batch(self, batch: Batch) -> None:
         """Checks that may wait for the device, and so run only once in a fit."""
@@ -79,33 +71,19 @@ class GANModule(SteppingModule):
             )
 
     def preview(self, count: int, seed: int) -> Tensor:
-        """The uint8 images, N x C x H x W, that `SampleGrid` shows."""
+        """What `SampleGrid` shows: uint8 N x C x H x W, or N x K x C x H x W in groups of K."""
         raise NotImplementedError(f"{type(self).__name__} must define `preview` for SampleGrid.")
 
-    def refresh_averages(self) -> None:
-        """Give each averaged network the buffers that belong to its present weights."""
-        for average in self._averages:
-            if average.stale:
-                with (
-                    seeded(0, "calibration", device=self.device),
-                    torch.autocast(self.device.type, enabled=False),
-                ):
-                    average.refresh(self.calibration_batches())
+    def rank_state(self) -> dict[str, Tensor]:
+        """Tensors that differ by rank and that a resumed run needs. Checkpoints gather them."""
+        return {}
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for average in self._averages:
-            average.network.eval()
-        return self
+    def load_rank_state(self, state: dict[str, Tensor]) -> None:
+        """Take back this rank's `rank_state`, from the CPU."""
 
     def run_folder(self) -> Path:
         """Where this run's files go. The first call makes it, and all ranks must join that call."""
         return run_folder(self.trainer, self.family)
-
-    def options(self) -> dict[str, Any]:
-        """The constructor's arguments as plain values, with the seed in use."""
-        options = checkpoints.plain(self.hparams)
-        return {**options, "seed": self.seed} if "seed" in options else options
 
     @LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: Any) -> None:
@@ -135,6 +113,9 @@ class GANModule(SteppingModule):
     def setup(self, stage: str) -> None:
         self.seed = self.trainer.strategy.broadcast(self.seed)
         self._resumed = None
+        if type(self).build_networks is not PortableModule.build_networks:
+            data = self.trainer.datamodule  # type: ignore[attr-defined]
+            self.learn(**(getattr(data, "facts", None) or self.learned()))
         if stage == "fit":
             self.recipes()
 
@@ -157,17 +138,37 @@ class GANModule(SteppingModule):
         self.train()
         if self.trainer.ckpt_path or not self.global_step:
             forget_run(self.trainer)
-        for network in self.pretrained.values():
-            network.to(self.device).eval().requires_grad_(False)
+        self._place_pretrained()
         if self.compiled:
             rank_zero_info("Compiling the networks. With a cold cache the first steps are slow.")
             for network in self._trained_networks():
                 compile_network(network, self.device)
 
+    def _place_pretrained(self) -> None:
+        with torch.inference_mode(False):
+            for network in self.pretrained.values():
+                network.to(self.device, self.dtype).eval().requires_grad_(False)
+
+    on_validation_start = on_test_start = _place_pretrained
+
     def on_train_start(self) -> None:
         self._reporter, self._values, self._first_batch_size = StepReporter(), {}, 0
         for updater in self._updaters.values():
-            updater.follow_schedule(self.global_step)
+            updater.follow_schedule(self.global_step, self.current_epoch)
+        self._report_spent_schedules()
+
+    def _report_spent_schedules(self) -> None:
+        lengths = planned_length(self.trainer)
+        for name, updater in self._updaters.items():
+            schedule = updater.recipe.schedule
+            if not schedule or not schedule.end or schedule.final > SPENT_BELOW:
+                continue
+            if lengths[schedule.unit] > 1.05 * schedule.end + 1:
+                rank_zero_warn(
+                    f"The {name}'s learning rate is spent after {schedule.end} {schedule.unit}s, "
+                    "but this run may be longer. To learn until its end, set a later `start` and "
+                    f"`end` in optimization[{name!r}]['schedule'], or set that to None."
+                )
 
     def prepare_batch(self, batch: Batch) -> Batch:
         if self.trainer.training and not self._first_batch_size:
@@ -200,6 +201,11 @@ class GANModule(SteppingModule):
             "devices": self.trainer.world_size,
             "optimizers": {name: updater.state_dict() for name, updater in self._updaters.items()},
         }
+        if mine := {key: value.cpu() for key, value in self.rank_state().items()}:
+            states = [mine] * self.trainer.world_size
+            if len(states) > 1 and torch.distributed.is_initialized():
+                torch.distributed.all_gather_object(states, mine)
+            checkpoint[checkpoints.SECTION]["ranks"] = states
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         header = checkpoint.get(checkpoints.SECTION, {})
@@ -208,61 +214,10 @@ class GANModule(SteppingModule):
         if not self._seed_was_given:
             self.seed = header["seed"]
         self._resumed = header
+        if states := header.get("ranks"):
+            self.load_rank_state(states[self.global_rank % len(states)])
         if self._trainer and (changes := self._changes(checkpoint["hyper_parameters"])):
             rank_zero_info(f"Going on with other options: {', '.join(changes.values())}.")
-
-    def _changes(self, saved: dict[str, Any]) -> dict[str, str]:
-        given = self.options()
-        return {
-            key: f"{key} (saved: {saved[key]}, given: {given[key]})"
-            for key in sorted(given.keys() & saved)
-            if _as_pair(saved[key]) != _as_pair(given[key])
-        }
-
-    def check_fits(
-        self, family: str, options: dict[str, Any], state: dict[str, Tensor] | None = None
-    ) -> None:
-        """Refuse saved weights that these networks cannot take, naming the options at fault."""
-        if family != self.family:
-            raise InputError(f"These weights belong to a {family} model, not to {self.family}.")
-        changes = self._changes(options)
-        faults = [changes[key] for key in changes if key in self.structure]
-        tensors = dict([*self.named_parameters(), *self.named_buffers()])
-        if not faults and state and tensors.keys() != state.keys():
-            faults = [changes[key] for key in changes if key in self.switches]
-        if faults:
-            raise InputError(f"The saved weights do not allow changing {', '.join(faults)}.")
-
-    def inference_state(self) -> dict[str, Tensor]:
-        """The part of `state_dict` that inference needs: the averaged networks."""
-        averaged = [average.network for average in self._averages]
-        names = [name for name, child in self.named_children() if child in averaged]
-        return {
-            key: value for key, value in self.state_dict().items() if key.split(".")[0] in names
-        }
-
-    def load_networks(self, state: dict[str, Tensor], inference_only: bool) -> None:
-        """Load `state_dict`, or `inference_state`, from which the live networks then start too."""
-        if not inference_only:
-            # Helpers with state but no weights, such as augmentation, may come and go.
-            helpers = {
-                name for name, child in self.named_children() if not list(child.parameters())
-            }
-            fresh = {
-                key: value for key, value in self.named_buffers() if key.split(".")[0] in helpers
-            }
-            kept = {
-                key: state[key] for key in state if key in fresh or key.split(".")[0] not in helpers
-            }
-            self.load_state_dict(fresh | kept)
-            return
-        names = {child: name for name, child in self.named_children()}
-        for average in self._averages:
-            prefix = f"{names[average.network]}."
-            part = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
-            average.network.load_state_dict(part)
-            average.source.load_state_dict(part)
-            average.stale = False
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -274,18 +229,3 @@ class GANModule(SteppingModule):
             checkpoints.read_checkpoint(checkpoint_path)
         options["weights_only"] = weights_only
         return super().load_from_checkpoint(checkpoint_path, *arguments, **options)
-
-
-def _as_pair(value: Any) -> Any:
-    """Lets a size of 64 equal (64, 64)."""
-    return value if isinstance(value, list) else [value, value]
-
-
-def _refresh_before_saving(module: GANModule, *_: Any) -> None:
-    module.refresh_averages()
-
-
-def _trust_loaded_averages(module: nn.Module, _: Any) -> None:
-    assert isinstance(module, GANModule)
-    for average in module._averages:
-        average.stale = False

@@ -37,6 +37,13 @@ def is_final_step(trainer: Trainer) -> bool:
     )
 
 
+def planned_length(trainer: Trainer) -> dict[str, float]:
+    """How many of "step" and of "epoch" the run is set to take; 0 where that is unknown."""
+    steps, each = trainer.estimated_stepping_batches, trainer.num_training_batches
+    steps = steps if 0 < steps < float("inf") else 0
+    return {"step": steps, "epoch": steps / max(1, each)}
+
+
 class StepReporter:
     """Reports each step's values. It reads them from the device only to log or to display."""
 

@@ -15,6 +15,8 @@ class Schedule:
         kind: "constant"; "linear" or "cosine", from 1 at step `start` to `final` at step `end`;
             or "steps", which multiplies by `factor` at each of the `milestones`.
         warmup: The number of first steps over which the factor also ramps up from 0.
+        unit: "epoch" makes all these numbers count finished epochs in place of steps.
+        period: Start again after this many.
     """
 
     kind: str = "constant"
@@ -24,9 +26,13 @@ class Schedule:
     milestones: Sequence[int] = ()
     factor: float = 0.1
     warmup: int = 0
+    unit: str = "step"
+    period: int | None = None
 
     def __post_init__(self) -> None:
         require_choice("A schedule's kind", self.kind, ("constant", "linear", "cosine", "steps"))
+        require_choice("A schedule's unit", self.unit, ("step", "epoch"))
+        require_at_least(1, period=self.period)
         require_at_least(
             0,
             start=self.start,
@@ -43,6 +49,7 @@ class Schedule:
             raise InputError("`milestones` and a schedule of kind 'steps' go together.")
 
     def __call__(self, step: int) -> float:
+        step = step % self.period if self.period else step
         ramp = min(1, (step + 1) / max(1, self.warmup))
         if self.kind in ("constant", "steps"):
             return ramp * self.factor ** sum(step >= milestone for milestone in self.milestones)

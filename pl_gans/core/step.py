@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from lightning.pytorch import LightningModule
@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from pl_gans.core.averaging import WeightAverage
 from pl_gans.core.batches import Batch, as_batch, batch_length, split_batch
 from pl_gans.core.recipe import Recipe
-from pl_gans.core.reporting import StepReporter
+from pl_gans.core.reporting import StepReporter, is_final_step
 from pl_gans.core.statistics import finite_buffers
 from pl_gans.core.updater import Updater
-from pl_gans.errors import InputError, require_at_least, require_choice
+from pl_gans.errors import InputError, require_at_least, require_choice, require_share
 from pl_gans.randomness import draw_seed, seeded
 
 Optimization = Mapping[str, Mapping[str, Any]]
@@ -32,7 +32,10 @@ class SteppingModule(LightningModule):
 
     Attributes:
         batch_size: The length of the loader's current batch, before it is split.
+        batch_keys: What the members of a batch stand for, where it is a tuple and not a dict.
     """
+
+    batch_keys: ClassVar[tuple[str, ...]] = ("image",)
 
     def __init__(
         self, micro_batches: int, seed: int | None, optimization: Optimization | None
@@ -65,8 +68,7 @@ class SteppingModule(LightningModule):
 
     def add_average(self, network: nn.Module, decay: float = 0.999) -> nn.Module:
         """A frozen copy of `network` that trails its updates. Assign it to an attribute."""
-        if not 0 <= decay < 1:
-            raise InputError(f"average_decay must be at least 0 and below 1, not {decay}.")
+        require_share(average_decay=decay)
         self._averages.append(WeightAverage(network, decay))
         return self._averages[-1].network
 
@@ -138,9 +140,11 @@ class SteppingModule(LightningModule):
         self._step_values[name] = value if earlier is None else earlier + value
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
-        step, batch = self.global_step, self.prepare_batch(as_batch(batch))
+        step, batch = self.global_step, self.prepare_batch(as_batch(batch, self.batch_keys))
         self.batch_size = batch_length(batch)
         self._step_values = {}
+        for updater in self._updaters.values():
+            updater.follow_schedule(step, self.current_epoch)
         with (
             seeded(self.seed, "step", step, self.global_rank, device=self.device),
             finite_buffers(self._trained_networks()),
@@ -159,10 +163,13 @@ class SteppingModule(LightningModule):
         clock.increment_ready()
         clock.increment_completed()
         for updater in self._updaters.values():
-            updater.follow_schedule(step + 1)
+            # Already now, for `LearningRateMonitor`, which looks before the next step begins.
+            updater.follow_schedule(step + 1, self.current_epoch + self.trainer.is_last_batch)
             self._step_values[f"skipped/{updater.name}"] = updater.skipped
             if (step + 1) % STREAK_CHECK_STEPS == 0:
                 updater.check_streak(step + 1)
+        if is_final_step(self.trainer):
+            self.trainer.should_stop = True  # This makes Lightning validate the final weights too.
         # A term that this step left out, such as a lazy penalty, keeps its latest value.
         self._values.update(self._step_values)
         self._reporter.report(self.trainer, self._values, self.batch_size * self.trainer.world_size)

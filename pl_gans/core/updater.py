@@ -36,11 +36,10 @@ class Updater:
         self._loss: Tensor | None = None
         self._terms: dict[str, Tensor] = {}
 
-    def follow_schedule(self, step: int) -> None:
-        if self.recipe.schedule:
-            self.optimizer.param_groups[0]["lr"] = float(
-                self.base_rate * self.recipe.schedule(step)
-            )
+    def follow_schedule(self, step: int, epoch: int) -> None:
+        if schedule := self.recipe.schedule:
+            factor = schedule(epoch if schedule.unit == "epoch" else step)
+            self.optimizer.param_groups[0]["lr"] = float(self.base_rate * factor)
 
     def note(self, loss: Tensor, terms: dict[str, Tensor]) -> None:
         """Remember a loss whose gradients the next update will apply."""

@@ -2,6 +2,15 @@
 
 from pl_gans.data.drawn import draw_flowers
 from pl_gans.data.image_folder import ImageFolderDataModule
+from pl_gans.data.labelled import LabelledImageDataModule
+from pl_gans.data.translation import PairedImageDataModule, UnpairedImageDataModule
 from pl_gans.media.reading import read_image
 
-__all__ = ["ImageFolderDataModule", "draw_flowers", "read_image"]
+__all__ = [
+    "ImageFolderDataModule",
+    "LabelledImageDataModule",
+    "PairedImageDataModule",
+    "UnpairedImageDataModule",
+    "draw_flowers",
+    "read_image",
+]

@@ -1,17 +1,15 @@
 """Batches as a pure function of (seed, step, rank), which makes resuming exact."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch.distributed
 from lightning.pytorch import Trainer
 
 from pl_gans.randomness import stream
-
-Gather = Callable[[np.ndarray], dict[str, Any]]
 
 
 def steps_per_epoch(count: int, batch_size: int, ranks: int) -> int:
@@ -32,6 +30,36 @@ def batch_indices(
     return _shuffled(count, seed, epoch).take(range(start, start + batch_size), mode="wrap")
 
 
+class Position(NamedTuple):
+    """All that a training batch may depend on."""
+
+    batch_size: int
+    seed: int
+    step: int
+    rank: int
+    ranks: int
+
+    def indices(self, count: int, lane: int = 0) -> np.ndarray:
+        """This batch's share of `count` items. Each lane has shuffles of its own."""
+        return batch_indices(count, *self._replace(seed=self.seed + (lane << 40)))
+
+    def random(self) -> np.random.Generator:
+        return stream(self.seed, "gather", self.step, self.rank)
+
+
+class Source(Protocol):
+    """What the loaders read."""
+
+    def __len__(self) -> int:
+        """The number of items in an epoch."""
+
+    def draw(self, position: Position) -> dict[str, Any]:
+        """A training batch."""
+
+    def gather(self, indices: np.ndarray) -> dict[str, Any]:
+        """These items, with nothing random about them."""
+
+
 def _rank_and_count() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
@@ -42,8 +70,7 @@ class StepLoader:
     """Finite epochs of full, shuffled batches. Starting an epoch costs nothing.
 
     Args:
-        gather: Turns indices into a batch.
-        count: The number of items.
+        source: The items.
         batch_size: Per rank.
         seed: Fixes the order.
         trainer: Says which step is next. Without it, the loader counts for itself.
@@ -52,21 +79,20 @@ class StepLoader:
 
     def __init__(
         self,
-        gather: Gather,
-        count: int,
+        source: Source,
         batch_size: int,
         seed: int,
         trainer: Trainer | None = None,
         workers: int = 0,
     ) -> None:
-        self.gather, self.count, self.batch_size, self.seed = gather, count, batch_size, seed
+        self.source, self.batch_size, self.seed = source, batch_size, seed
         self.trainer, self.workers = trainer, workers
         self._step = 0
         self._pool: ThreadPoolExecutor | None = None
         self._ahead: dict[int, Future[dict[str, Any]]] = {}
 
     def __len__(self) -> int:
-        return steps_per_epoch(self.count, self.batch_size, _rank_and_count()[1])
+        return steps_per_epoch(len(self.source), self.batch_size, _rank_and_count()[1])
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for _ in range(len(self)):
@@ -75,8 +101,7 @@ class StepLoader:
             yield self._prefetched(step) if self.workers else self._batch(step)
 
     def _batch(self, step: int) -> dict[str, Any]:
-        indices = batch_indices(self.count, self.batch_size, self.seed, step, *_rank_and_count())
-        return self.gather(indices)
+        return self.source.draw(Position(self.batch_size, self.seed, step, *_rank_and_count()))
 
     def _prefetched(self, step: int) -> dict[str, Any]:
         pool = self._pool = self._pool or ThreadPoolExecutor(self.workers)
@@ -103,12 +128,12 @@ class OrderedLoader:
     A rank that would get no batch repeats an early one, since Lightning skips its hooks otherwise.
     """
 
-    def __init__(self, gather: Gather, count: int, batch_size: int) -> None:
-        self.gather, self.count, self.batch_size = gather, count, batch_size
+    def __init__(self, source: Source, batch_size: int) -> None:
+        self.source, self.batch_size = source, batch_size
 
     def _starts(self) -> range:
         rank, ranks = _rank_and_count()
-        starts = range(0, self.count, self.batch_size)
+        starts = range(0, len(self.source), self.batch_size)
         return starts[rank % len(starts) :: ranks]
 
     def __len__(self) -> int:
@@ -116,4 +141,5 @@ class OrderedLoader:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for start in self._starts():
-            yield self.gather(np.arange(start, min(start + self.batch_size, self.count)))
+            stop = min(start + self.batch_size, len(self.source))
+            yield self.source.gather(np.arange(start, stop))

@@ -1,5 +1,14 @@
 """Layers in plain PyTorch. They take N x C x H x W maps and are fastest channels-last."""
 
+from pl_gans.layers.blocks import (
+    InstanceNorm,
+    Norm,
+    PatchDiscriminator,
+    Residual,
+    batch_norm,
+    prepare_convolutions,
+    sample_norm,
+)
 from pl_gans.layers.compiling import compile_network
 from pl_gans.layers.folding import folded
 from pl_gans.layers.gating import GatedLinearUnit, SkipLayerExcitation
@@ -10,17 +19,27 @@ from pl_gans.layers.spectral import (
     SpectralProjection,
     SpectralUpsampling,
 )
+from pl_gans.layers.views import eval_view, with_fixed_statistics
 
 __all__ = [
     "GatedLinearUnit",
+    "InstanceNorm",
     "NoiseInjection",
+    "Norm",
+    "PatchDiscriminator",
+    "Residual",
     "SkipLayerExcitation",
     "SpectralConvolution",
     "SpectralLayer",
     "SpectralProjection",
     "SpectralUpsampling",
+    "batch_norm",
     "compile_network",
     "draw_noise",
+    "eval_view",
     "fixed_noise",
     "folded",
+    "prepare_convolutions",
+    "sample_norm",
+    "with_fixed_statistics",
 ]

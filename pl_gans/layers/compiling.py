@@ -12,6 +12,10 @@ def compile_network(network: nn.Module, device: torch.device) -> None:
     A CPU's convolutions and batch norms are library kernels either way. Compiling a gated network
     whole takes minutes there, and gives slower code than leaving those alone.
     """
+    if isinstance(network, nn.ModuleDict | nn.ModuleList):
+        for member in network.children():
+            compile_network(member, device)
+        return
     gates = [layer for layer in network.modules() if isinstance(layer, GatedLinearUnit)]
     if device.type == "cpu" and gates:
         for gate in gates:

@@ -1,9 +1,10 @@
-"""LPIPS (Zhang et al., CVPR 2018, arXiv 1801.03924) as a training loss."""
+"""LPIPS (Zhang et al., CVPR 2018, arXiv 1801.03924) as a loss and as a measure."""
 
+import torch
 from torch import Tensor, nn
 
 from pl_gans.errors import InputError
-from pl_gans.transforms import to_rgb
+from pl_gans.transforms import spread_crops, to_float, to_rgb
 
 BACKBONE = "timm/vgg16.tv_in1k"
 
@@ -46,3 +47,17 @@ class LPIPS(nn.Module):
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         return self.network(to_rgb(output), to_rgb(target)).flatten()
+
+    @torch.no_grad()
+    def measure(self, output: Tensor, target: Tensor) -> Tensor:
+        """The mean distance of uint8 batches, in full precision and one image at a time.
+
+        Images of over a megapixel are judged by nine windows of 256 px.
+        """
+        if output[0, 0].numel() > 2**20:
+            output, target = spread_crops(output, 256), spread_crops(target, 256)
+        pairs = zip(
+            *(to_float(part).to(next(self.parameters())).split(1) for part in (output, target))
+        )
+        with torch.autocast(output.device.type, enabled=False):
+            return torch.cat([self(*pair) for pair in pairs]).mean()

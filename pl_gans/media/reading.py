@@ -19,6 +19,7 @@ from pl_gans.transforms import ImageSize, as_size
 
 Color = tuple[int, int, int]
 Fit = Literal["crop", "pad", "stretch"]
+Half = Literal["left", "right"]
 
 WHITE = (255, 255, 255)
 PIXEL_LIMIT = 250_000_000
@@ -67,6 +68,8 @@ def read_image(
     size: ImageSize | None = None,
     fit: Fit = "crop",
     background: Color = WHITE,
+    half: Half | None = None,
+    nearest: bool = False,
 ) -> Tensor:
     """Read a file as uint8, `channels` x H x W: upright, in sRGB, 16-bit values scaled down.
 
@@ -76,6 +79,8 @@ def read_image(
         size: Resize to this, with an antialiased bicubic filter. `None` keeps the file's size.
         fit: How another aspect ratio meets `size`: "crop" the centre, "pad" or "stretch".
         background: What shows through transparency and fills padding, below 4 channels.
+        half: Read only this half of a side-by-side pair.
+        nearest: Resize without blending colours, as a map of classes needs.
 
     Raises:
         UnreadableImageError: If the file is damaged, in another format or over `PIXEL_LIMIT`.
@@ -89,7 +94,7 @@ def read_image(
         with _opened(path) as file:
             if file.width * file.height > PIXEL_LIMIT:
                 raise ValueError(f"{file.width}x{file.height} is over {PIXEL_LIMIT:,} pixels")
-            image = _decode(file, target, fit)
+            image = _decode(file, target, fit, half, nearest)
     except UnidentifiedImageError:
         raise UnreadableImageError(path, "not an image in a format that can be read") from None
     except (FileNotFoundError, MemoryError):
@@ -124,11 +129,13 @@ def check_reading(channels: int, fit: str) -> None:
     require_choice("fit", fit, ("crop", "pad", "stretch"))
 
 
-def _decode(file: Image.Image, target: tuple[int, int] | None, fit: Fit) -> Image.Image:
+def _decode(
+    file: Image.Image, target: tuple[int, int] | None, fit: Fit, half: Half | None, nearest: bool
+) -> Image.Image:
     """An L, RGB or RGBA image of the `target` (width, height), or within it for "pad"."""
-    if target:
+    if target and not nearest:
         # JPEG can skip detail while decoding. Twice the need leaves the filter room to work.
-        file.draft(None, (2 * max(target),) * 2)
+        file.draft(None, ((4 if half else 2) * max(target),) * 2)
     profile = file.info.get("icc_profile")
     _scale_transparent_color(file)
     file.load()
@@ -136,12 +143,16 @@ def _decode(file: Image.Image, target: tuple[int, int] | None, fit: Fit) -> Imag
     # Viewers shrug off damaged metadata; `ImageOps.exif_transpose` rewrites it all, and fails.
     with suppress(Exception):
         image = image.transpose(_UPRIGHT[file.getexif()[ExifTags.Base.Orientation]])
+    if half:
+        left = 0 if half == "left" else image.width - image.width // 2
+        image = image.crop((left, 0, left + image.width // 2, image.height))
+    method = Image.Resampling.NEAREST if nearest else Image.Resampling.BICUBIC
     if target and fit == "crop":
-        image = ImageOps.fit(image, target)
+        image = ImageOps.fit(image, target, method)
     elif target:
         scale = min(target[0] / image.width, target[1] / image.height)
         inside = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-        image = image.resize(inside if fit == "pad" else target, Image.Resampling.BICUBIC)
+        image = image.resize(inside if fit == "pad" else target, method)
     if profile and (to_srgb := _profile_transform(profile, image.mode)):
         return to_srgb.apply(image)
     return image.convert("RGB") if image.mode == "CMYK" else image

@@ -25,12 +25,27 @@ class Picture(NamedTuple):
     changed: int
 
 
-def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
-    """Every picture below `root`, readable or not, sorted by name. Links are followed once."""
+def existing_folder(root: PathLike) -> Path:
     root = Path(root).expanduser()
     if not root.is_dir():
         problem = "is a file, not a folder of images" if root.exists() else "does not exist"
         raise FileNotFoundError(f"The image folder {root} {problem}.")
+    return root
+
+
+def subfolders(root: PathLike) -> list[str]:
+    """The sorted names of the folders in `root`, without litter."""
+    entries = os.scandir(existing_folder(root))
+    return sorted(entry.name for entry in entries if entry.is_dir() and not _is_litter(entry))
+
+
+def _is_litter(entry: os.DirEntry[str]) -> bool:
+    return entry.name.startswith(".") or entry.name in _LITTER
+
+
+def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
+    """Every picture below `root`, readable or not, sorted by name. Links are followed once."""
+    root = existing_folder(root)
     pictures, visited, waiting = [], set(), deque([(str(root), "")])
     with tqdm(desc="Scanning", unit=" files", delay=1, leave=False, disable=not progress) as bar:
         while waiting:
@@ -40,7 +55,7 @@ def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
                 continue
             visited.add(real)
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-                if entry.name.startswith(".") or entry.name in _LITTER:
+                if _is_litter(entry):
                     continue
                 if entry.is_dir():
                     waiting.append((entry.path, f"{prefix}{entry.name}/"))

@@ -18,9 +18,8 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from pl_gans.errors import InputError
 from pl_gans.files import PathLike, cache_folder, replacing
-from pl_gans.media.reading import WHITE, Color, Fit, UnreadableImageError, read_image
+from pl_gans.media.reading import WHITE, Color, Fit, Half, UnreadableImageError, read_image
 from pl_gans.media.scanning import Picture, find_pictures
 
 MEMORY_BUDGET = 1 << 30
@@ -34,10 +33,12 @@ _CACHE_VERSION = 1
 class Reading:
     """The arguments of `read_image`."""
 
-    size: tuple[int, int]
+    size: tuple[int, int] | None
     channels: int = 3
     fit: Fit = "crop"
     background: Color = WHITE
+    half: Half | None = None
+    nearest: bool = False
 
 
 class ImageStore:
@@ -45,16 +46,16 @@ class ImageStore:
 
     Args:
         root: The folder. Nothing is written to it.
-        reading: How each file becomes pixels.
-        skip_broken: Leave out the files that cannot be read, where otherwise all are named in
-            one `InputError`.
+        reading: How each file becomes pixels. Without a size, each keeps its own.
         memory_budget: A set of more bytes than this goes to the cache file, as does one that is
-            slow to decode. Processes share that file, and only the first decodes.
+            slow to decode or keeps its sizes. Processes share that file; only the first decodes.
         cache_dir: Where that file goes; by default `cache_folder()`.
         progress: Show progress bars for work that takes over a second.
+        pictures: The files to read; by default all below `root`.
 
     Attributes:
         names: The usable files' paths below `root`, in index order.
+        sizes: Their heights and widths as stored, N x 2.
         broken: The reason for each file left out.
     """
 
@@ -62,39 +63,57 @@ class ImageStore:
         self,
         root: PathLike,
         reading: Reading,
-        skip_broken: bool = False,
         memory_budget: int = MEMORY_BUDGET,
         cache_dir: PathLike | None = None,
         progress: bool = True,
+        pictures: list[Picture] | None = None,
     ) -> None:
         self.root, self.reading = Path(root).expanduser(), reading
-        self.shape = (*reading.size, reading.channels)
         self.broken: dict[str, str] = {}
-        pictures = find_pictures(self.root, progress)
+        pictures = pictures or find_pictures(self.root, progress)
         quick = len(pictures) <= QUICK_FILES and sum(item.size for item in pictures) <= QUICK_BYTES
-        self._pixels: np.ndarray | _FileRows
-        if quick and len(pictures) * math.prod(self.shape) <= memory_budget:
-            self._pixels = np.empty((len(pictures), *self.shape), np.uint8)
+        shape = (len(pictures), *(reading.size or ()), reading.channels)
+        self._pixels: np.ndarray | _CacheFile
+        if reading.size and quick and math.prod(shape) <= memory_budget:
+            self._pixels = np.empty(shape, np.uint8)
             for index, pixels in enumerate(self._decode(pictures, progress)):
                 self._pixels[index] = pixels
+            self.sizes = np.tile(reading.size, (len(pictures) - len(self.broken), 1))
         else:
             folder = Path(cache_dir).expanduser() if cache_dir else cache_folder()
             self._pixels = self._cached(pictures, folder / "images", progress)
         self.names = [item.name for item in pictures if item.name not in self.broken]
-        if self.broken and not (skip_broken and self.names):
-            listing = "".join(f"\n  {name}: {reason}" for name, reason in self.broken.items())
-            remedy = "\nMend or remove them, or go on without them with skip_broken=True."
-            raise InputError(
-                f"{len(self.broken)} of the {len(pictures)} images in {self.root} cannot be read:"
-                f"{listing}{remedy if self.names else ''}"
-            )
+        self._starts = np.cumsum([0, *self.sizes.prod(1)]) * reading.channels
 
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def held(self) -> int:
+        """The bytes that count against a memory budget."""
+        return self._pixels.nbytes if isinstance(self._pixels, np.ndarray) else 0
+
     def __getitem__(self, indices: Sequence[int] | np.ndarray) -> Tensor:
-        """N x C x H x W, channels-last."""
-        return torch.from_numpy(self._pixels[np.asarray(indices)]).permute(0, 3, 1, 2)
+        """N x C x H x W, channels-last. The images must be of one size."""
+        indices = np.asarray(indices)
+        if isinstance(self._pixels, np.ndarray):
+            pixels = self._pixels[indices]
+        else:
+            shape = (len(indices), *self.sizes[indices[0]], self.reading.channels)
+            pixels = self._pixels.read(self._starts[indices], shape)
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+    def windows(self, indices: np.ndarray, corners: np.ndarray, size: tuple[int, int]) -> Tensor:
+        """A window of `size` from each image, at its (top, left) in `corners`: N x C x H x W."""
+        assert isinstance(self._pixels, _CacheFile)
+        channels = self.reading.channels
+        pixels = np.empty((len(indices), *size, channels), np.uint8)
+        for window, index, (top, left) in zip(pixels, indices, corners):
+            width = self.sizes[index, 1]
+            start = self._starts[index] + top * width * channels
+            (rows,) = self._pixels.read(np.array([start]), (1, size[0], width, channels))
+            window[:] = rows[:, left : left + size[1]]
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
     def _decode(self, pictures: list[Picture], progress: bool) -> Iterator[np.ndarray]:
         """The usable files' pixels in order, read on all cores. Notes the others in `broken`."""
@@ -122,7 +141,7 @@ class ImageStore:
                     else:
                         yield result
 
-    def _cached(self, pictures: list[Picture], folder: Path, progress: bool) -> "_FileRows":
+    def _cached(self, pictures: list[Picture], folder: Path, progress: bool) -> "_CacheFile":
         """One folder per (root, reading) holds the pixels of the files' latest state."""
         folder /= _digest([_CACHE_VERSION, str(self.root.resolve()), vars(self.reading)])
         path = folder / f"{_digest(pictures)}.pixels"
@@ -130,30 +149,32 @@ class ImageStore:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if report.exists() and path.exists():
-                self.broken = json.loads(report.read_text())
-                rows = len(pictures) - len(self.broken)
-                if path.stat().st_size == rows * math.prod(self.shape):
-                    return _FileRows(path, self.shape)
+                self.broken, sizes = json.loads(report.read_text())
+                self.sizes = np.array(sizes, int).reshape(-1, 2)
+                if path.stat().st_size == self.sizes.prod(1).sum() * self.reading.channels:
+                    return _CacheFile(path)
             for outdated in folder.iterdir():
                 outdated.unlink()
-            self.broken = {}
+            self.broken, sizes = {}, []
             with replacing(path) as file:
                 for pixels in self._decode(pictures, progress):
                     file.write(pixels.data)
+                    sizes += pixels.shape[:2]
             with replacing(report) as file:
-                file.write(json.dumps(self.broken).encode())
-            return _FileRows(path, self.shape)
+                file.write(json.dumps([self.broken, sizes]).encode())
+            self.sizes = np.array(sizes, int).reshape(-1, 2)
+            return _CacheFile(path)
 
 
-class _FileRows:
-    """Rows of a file, copied from the page cache that all processes share.
+class _CacheFile:
+    """Stretches of a file, copied from the page cache that all processes share.
 
-    Reading is faster than mapping for rows that are touched once in a while, and keeps the
+    Reading is faster than mapping for bytes that are touched once in a while, and keeps the
     process's memory flat. The file stays open, so a run outlives the replacement of its cache.
     """
 
-    def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
-        self.path, self.shape = path, shape
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self._open()
 
     def _open(self) -> None:
@@ -161,19 +182,20 @@ class _FileRows:
         self._process = os.getpid()
         weakref.finalize(self, self._file.close)
 
-    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+    def read(self, starts: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """An array of `shape` whose row i holds the bytes from `starts[i]` on."""
         if self._process != os.getpid():  # Forked ranks would share one position in the file.
             self._open()
-        rows = np.empty((len(indices), *self.shape), np.uint8)
+        rows = np.empty(shape, np.uint8)
         with self._lock:
-            for index, row in zip(indices.tolist(), rows):
-                self._file.seek(index * row.nbytes)
+            for start, row in zip(starts.tolist(), rows):
+                self._file.seek(start)
                 if self._file.readinto(row.data) != row.nbytes:
-                    raise IndexError(f"{self.path} has no image {index}.")
+                    raise IndexError(f"{self.path} ends before byte {start + row.nbytes}.")
         return rows
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _FileRows, (self.path, self.shape)
+        return _CacheFile, (self.path,)
 
 
 def _digest(value: object) -> str:

@@ -17,10 +17,15 @@ def to_picture(image: Tensor) -> Image.Image:
 
 
 def to_grid(images: Tensor, columns: int | None = None) -> Tensor:
-    """uint8 N x C x H x W as one image with white gaps, near square unless `columns` is given."""
+    """uint8 N x C x H x W as one image with white gaps, near square unless `columns` is given.
+
+    N x K x C x H x W is laid out in `columns` groups of K.
+    """
     from torchvision.utils import make_grid
 
-    return make_grid(images, columns or math.ceil(math.sqrt(len(images))), pad_value=255)
+    group = images.shape[1] if images.ndim == 5 else 1
+    columns = columns or math.ceil(math.sqrt(len(images) / group))
+    return make_grid(images.flatten(0, -4), columns * group, pad_value=255)
 
 
 def write_image(image: Tensor, path: PathLike) -> None:

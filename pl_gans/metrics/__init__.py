@@ -1,11 +1,13 @@
 """Measures of generated images, in plain PyTorch."""
 
-from pl_gans.metrics.evaluation import Evaluation, Evaluator, Images, samples_of
+from pl_gans.metrics.evaluation import Comparison, Evaluation, Evaluator, Images, samples_of
 from pl_gans.metrics.extractors import Extractor, Features
+from pl_gans.metrics.fidelity import luma_psnr, luma_ssim, psnr, ssim
 from pl_gans.metrics.frechet import frechet_distance
 from pl_gans.metrics.scores import compare
 
 __all__ = [
+    "Comparison",
     "Evaluation",
     "Evaluator",
     "Extractor",
@@ -13,5 +15,9 @@ __all__ = [
     "Images",
     "compare",
     "frechet_distance",
+    "luma_psnr",
+    "luma_ssim",
+    "psnr",
     "samples_of",
+    "ssim",
 ]

@@ -34,8 +34,38 @@ class Images(NamedTuple):
         """A fixed random subset, if there are more than `limit`."""
         if self.length <= limit:
             return self
-        chosen = np.sort(stream(0, "subset").choice(self.length, limit, replace=False))
-        return Images(limit, lambda indices: self.read(chosen[indices]))
+        return self.take(np.sort(stream(0, "subset").choice(self.length, limit, replace=False)))
+
+    def take(self, chosen: np.ndarray) -> "Images":
+        return Images(len(chosen), lambda indices: self.read(chosen[indices]))
+
+    def first(self, limit: int) -> "Images":
+        return self._replace(length=min(limit, self.length))
+
+    def mapped(self, function: Callable[[Tensor], Any]) -> "Images":
+        """These images after `function`, which runs when they are read."""
+        return self._replace(read=lambda indices: function(self.read(indices)))
+
+    def followed_by(self, other: "Images") -> "Images":
+        """Both sets, end to end. Indices must rise."""
+
+        def read(indices: np.ndarray) -> Tensor:
+            ours = indices < self.length
+            parts = (self, indices[ours]), (other, indices[~ours] - self.length)
+            return torch.cat([images.read(rows) for images, rows in parts if len(rows)])
+
+        return Images(self.length + other.length, read)
+
+    def whole(self) -> Tensor:
+        starts = range(0, self.length, 256)
+        return torch.cat([self.read(np.arange(at, min(at + 256, self.length))) for at in starts])
+
+
+class Comparison(NamedTuple):
+    """Generated images, and the real ones that they should be like."""
+
+    real: Images
+    fake: Images
 
 
 def samples_of(model: Any, count: int, seed: int) -> Images:

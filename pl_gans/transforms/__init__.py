@@ -15,6 +15,7 @@ from pl_gans.transforms.geometry import (
     shrink_with_border,
     together,
 )
+from pl_gans.transforms.tiling import pad_to_multiple, spread_crops, tiled
 from pl_gans.transforms.values import imagenet_input, inception_input, to_float, to_rgb, to_uint8
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "center_crop",
     "imagenet_input",
     "inception_input",
+    "pad_to_multiple",
     "pyramid",
     "random_crop",
     "random_flip",
@@ -32,6 +34,8 @@ __all__ = [
     "resize",
     "resize_and_crop",
     "shrink_with_border",
+    "spread_crops",
+    "tiled",
     "to_float",
     "to_rgb",
     "to_uint8",

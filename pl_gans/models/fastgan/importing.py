@@ -15,7 +15,7 @@ from pl_gans.models.fastgan.networks import Generator
 _BUFFERS = (".weight_u", ".weight_v", ".running_mean", ".running_var", ".num_batches_tracked")
 
 
-def import_fastgan(path: PathLike) -> FastGANModule:
+def import_model(path: PathLike) -> FastGANModule:
     """A module with the averaged generator of a `<step>.pth` or `all_<step>.pth` file.
 
     The file's statistics belong to the live weights, so they are estimated anew. The

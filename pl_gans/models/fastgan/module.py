@@ -9,7 +9,8 @@ from torch import Tensor
 
 from pl_gans.core.batches import Batch
 from pl_gans.errors import InputError, require_at_least, require_choice
-from pl_gans.losses import LPIPS, hinge, named_penalty, wasserstein_generator
+from pl_gans.layers import batch_norm, sample_norm
+from pl_gans.losses import LPIPS, hinge, wasserstein_generator
 from pl_gans.models.fastgan import networks
 from pl_gans.models.shared.unconditional import UnconditionalModule
 from pl_gans.transforms import AdaptiveAugment, DiffAugment, ImageSize, as_size
@@ -82,18 +83,16 @@ class FastGANModule(UnconditionalModule):
         require_choice("channels", channels, (1, 3, 4))
         require_choice("reconstruction", reconstruction, ("mse", "lpips"))
         require_at_least(1, width=width, latent_size=latent_size)
-        require_at_least(1, critic_steps=critic_steps, penalty_every=penalty_every)
-        require_at_least(0, penalty_weight=penalty_weight)
+        require_at_least(1, critic_steps=critic_steps)
         self.image_shape, self.latent_size = (channels, *size), latent_size
         self.small_size = networks.size_at(size, networks.small_side(size))
         self.reconstruction, self.lpips_weights = reconstruction, lpips_weights
         self.critic_steps = critic_steps
-        self.penalty = named_penalty(penalty) if penalty else None
-        self.penalty_weight, self.penalty_every = penalty_weight, penalty_every
+        self.set_penalty(penalty, penalty_weight, penalty_every)
         self.augment = AdaptiveAugment() if augment == "ada" else DiffAugment(augment or ())
 
         tanh = min(size) == 1024 if output_tanh is None else output_tanh
-        norm = networks.sample_norm if penalty else networks.batch_norm
+        norm = sample_norm if penalty else batch_norm
         with self.initializing():
             self.generator = networks.Generator(size, channels, width, latent_size, tanh)
             self.discriminator = networks.Discriminator(size, channels, width, norm)
@@ -121,9 +120,7 @@ class FastGANModule(UnconditionalModule):
                 fake, fake_small = (self.augment(output.to(real.dtype)) for output in outputs)
             fake_logits, _ = self.discriminator(fake.detach(), fake_small.detach())
             minimize(adversarial=hinge(-fake_logits, MARGIN_JITTER))
-            if self.penalty and self.every(self.penalty_every):
-                weight = self.penalty_weight * self.penalty_every
-                minimize(penalty=weight * self.penalty(self.score, real, fake))
+            self.penalize(minimize, real, fake)
 
         if generator_turn:
             with self.updating("generator") as minimize:

@@ -4,7 +4,7 @@ A map is named by its shorter side. Below 256 px, the stages for larger maps are
 skip-layer excitations span fewer stages.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -14,14 +14,15 @@ from pl_gans.errors import InputError
 from pl_gans.layers import (
     GatedLinearUnit,
     NoiseInjection,
+    Norm,
     SkipLayerExcitation,
     SpectralConvolution,
     SpectralProjection,
     SpectralUpsampling,
+    batch_norm,
 )
 
 Size = tuple[int, int]
-Norm = Callable[[int], nn.Module]
 
 SIDES = (32, 64, 128, 256, 512, 1024)
 # Channels at each side for the paper's width of 64.
@@ -69,16 +70,6 @@ def size_at(size: Size, side: int) -> Size:
 def small_side(size: Size) -> int:
     """The shorter side of the generator's second output, and of the decoders' outputs."""
     return min(128, min(size) // 2)
-
-
-def batch_norm(channels: int) -> nn.Module:
-    norm = nn.BatchNorm2d(channels)
-    nn.init.normal_(norm.weight, 1, 0.02)
-    return norm
-
-
-def sample_norm(channels: int) -> nn.Module:
-    return nn.GroupNorm(1, channels)
 
 
 def _scaled(channels: dict[int, int], width: int, low: int, high: int) -> dict[int, int]:

@@ -1,7 +1,6 @@
 """The base of families that turn a latent vector into an image."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,13 +8,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pl_gans.core.batches import Batch, as_batch, check_range
-from pl_gans.core.module import GANModule
+from pl_gans.core.batches import as_batch
+from pl_gans.core.examples import Examples
+from pl_gans.core.step import Minimize
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.files import PathLike
 from pl_gans.layers import draw_noise, fixed_noise
+from pl_gans.losses import named_penalty
 from pl_gans.media.reading import read_image
 from pl_gans.media.writing import check_animation, write_animation
+from pl_gans.metrics import Comparison, samples_of
+from pl_gans.models.shared.images import (
+    Card,
+    Graph,
+    ImageModule,
+    ImageSource,
+    Shape,
+    as_paths,
+    checked_images,
+)
 from pl_gans.models.shared.latents import Projection, fit_inputs, spherical_walk
 from pl_gans.randomness import seeded, stream
 from pl_gans.transforms import resize, to_float, to_uint8
@@ -23,7 +34,7 @@ from pl_gans.transforms import resize, to_float, to_uint8
 CALIBRATION_BATCHES, CALIBRATION_BATCH_SIZE = 16, 8
 
 
-class UnconditionalModule(GANModule):
+class UnconditionalModule(ImageModule):
     """Sampling, latent walks and projection, all with the averaged generator in eval mode.
 
     A subclass sets the attributes below and defines `score`. Results are on the CPU.
@@ -37,6 +48,19 @@ class UnconditionalModule(GANModule):
     def score(self, images: Tensor) -> Tensor:
         """The discriminator's mean logit for each float image: N values."""
         raise NotImplementedError
+
+    def set_penalty(self, name: str | None, weight: float, every: int) -> None:
+        """Choose the gradient penalty, if any, that `penalize` applies."""
+        require_at_least(1, penalty_every=every)
+        require_at_least(0, penalty_weight=weight)
+        self.penalty = named_penalty(name) if name else None
+        self.penalty_weight, self.penalty_every = weight, every
+
+    def penalize(self, minimize: Minimize, real: Tensor, fake: Tensor) -> None:
+        """Minimise the penalty if it is due, with the weight of all the steps that it serves."""
+        if self.penalty and self.every(self.penalty_every):
+            weight = self.penalty_weight * self.penalty_every
+            minimize(penalty=weight * self.penalty(self.score, real, fake))
 
     def sample_latents(self, count: int) -> Tensor:
         """`count` x `latent_size` draws from N(0, 1), by torch's global generator."""
@@ -123,11 +147,7 @@ class UnconditionalModule(GANModule):
             for drawn, given in ((inputs, latents), (planes, noise)):
                 if given is not None:
                     drawn[low - first : high - first] = given[low - start : high - start]
-            with (
-                torch.no_grad(),
-                torch.autocast(self.device.type, enabled=False),
-                fixed_noise(network, planes),
-            ):
+            with self.inferring(), fixed_noise(network, planes):
                 images = network((inputs * truncation).to(self._reference))
             yield to_uint8(images[low - first : high - first]).cpu()
 
@@ -164,9 +184,7 @@ class UnconditionalModule(GANModule):
             write_animation(frames, path, frames_per_second)
         return frames
 
-    def project(
-        self, images: Tensor | PathLike | Sequence[PathLike], steps: int = 300, seed: int = 0
-    ) -> Projection:
+    def project(self, images: ImageSource, steps: int = 300, seed: int = 0) -> Projection:
         """The latents and noise whose samples come closest to `images`, and those samples.
 
         Args:
@@ -177,13 +195,9 @@ class UnconditionalModule(GANModule):
         require_at_least(0, steps=steps)
         channels, height, width = self.image_shape
         if not isinstance(images, Tensor):
-            paths = [images] if isinstance(images, str | os.PathLike) else images
+            paths = as_paths(images)
             images = torch.stack([read_image(path, channels, (height, width)) for path in paths])
-        if images.ndim != 4 or images.shape[1] != channels or images.dtype != torch.uint8:
-            raise InputError(
-                f"Expected uint8 images of shape N x {channels} x H x W, not {images.dtype} "
-                f"{tuple(images.shape)}."
-            )
+        checked_images(images, channels)
         with torch.inference_mode(False), self.inference_network() as network:
             start = self.latents(64, seed).to(self.device), self._noise(0, [0])
             parts = [
@@ -200,40 +214,32 @@ class UnconditionalModule(GANModule):
         latents = self.latents(CALIBRATION_BATCHES * CALIBRATION_BATCH_SIZE, seed=-1)
         return latents.to(self._reference).split(CALIBRATION_BATCH_SIZE)
 
-    def check_image_shape(self, shape: Sequence[int], source: str) -> None:
-        """Refuse data whose (channels, height, width) is not the module's, naming both."""
+    @property
+    def image_shapes(self) -> dict[str, Shape]:  # type: ignore[override]
+        return {"image": self.image_shape}
 
-        def describe(shape: Sequence[int]) -> str:
-            if len(shape) != 3:
-                return f"items of shape {tuple(shape)}"
-            return "{1}x{2} images with {0} channel(s)".format(*shape)
+    def comparisons(self, examples: Examples, count: int, seed: int) -> dict[str, Comparison]:
+        return {"": Comparison(examples.training("image"), samples_of(self, count, seed))}
 
-        if tuple(shape) != self.image_shape:
-            raise InputError(
-                f"{type(self).__name__} draws {describe(self.image_shape)}, but {source} gives "
-                f"{describe(shape)}. Give both the same image_size and channels."
-            )
+    def card(self) -> Card:
+        channels, height, width = self.image_shape
+        return Card(
+            "unconditional-image-generation",
+            f"It draws {height} x {width} images with {channels} channel(s).",
+            f"images = model.sample(16, seed=0)  # uint8, 16 x {channels} x {height} x {width}",
+        )
 
-    def check_first_batch(self, batch: Batch) -> None:
-        super().check_first_batch(batch)
-        check_range(batch["image"])
-
-    def prepare_batch(self, batch: Batch) -> Batch:
-        if "image" not in batch:
-            raise InputError(f"A batch needs the key 'image', but has {sorted(batch)}.")
-        self.check_image_shape(batch["image"].shape[1:], "the training data")
-        batch = super().prepare_batch(batch)
-        return {**batch, "image": to_float(batch["image"]).to(self.dtype)}
+    def graphs(self) -> Iterator[Graph]:
+        note = f"`latents` (N x {self.latent_size}, standard normal)"
+        with self.inference_network() as network:
+            yield Graph("model", network, {"latents": self.latents(3)}, note)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         """Logs the mean logits. Held-out images scoring like fakes is the sign of overfitting."""
         real = self.prepare_batch(as_batch(batch))["image"]
-        stage = "test" if self.trainer.testing else "val"
-        with seeded(self.seed, stage, batch_idx, self.global_rank, device=self.device):
+        with seeded(self.seed, "validation", batch_idx, self.global_rank, device=self.device):
             fake = self(self.sample_latents(len(real)))
-        scores = {f"{stage}/real_score": self.score(real), f"{stage}/fake_score": self.score(fake)}
-        means = {name: values.float().mean() for name, values in scores.items()}
-        self.log_dict(means, batch_size=len(real), sync_dist=True)
+        self.log_scores({"real_score": self.score(real), "fake_score": self.score(fake)}, len(real))
 
     test_step = validation_step
 

@@ -1,0 +1,111 @@
+"""`pl-gans generate`."""
+
+import inspect
+import secrets
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from pl_gans.cli.using import open_model, read_latents, refuse_existing
+from pl_gans.errors import InputError, require_at_least
+from pl_gans.media.reading import Half, UnreadableImageError, read_image
+from pl_gans.media.scanning import find_pictures
+from pl_gans.media.writing import write_image
+
+
+def generate(
+    model: str, out: Path, source: Path | None, overwrite: bool, device: str | None, **options: Any
+) -> None:
+    """`options` are the flags that only some families take, with `None` for those not given."""
+    module = open_model(model, device)
+    given = {name: value for name, value in options.items() if value is not None}
+    if source and module.input_method:
+        _transform(module, source, out, overwrite, **given)
+    elif not source and hasattr(module, "sample_batches"):
+        _sample(module, out, overwrite, **given)
+    elif source:
+        raise InputError(f"A {module.family} model takes no --input. Did you mean `project`?")
+    else:
+        raise InputError(f"A {module.family} model needs --input, with an image or a folder.")
+
+
+def _check_flags(module: Any, method: Callable[..., Any], options: dict[str, Any]) -> None:
+    _, *parameters = inspect.signature(method).parameters.values()
+    for name in options.keys() - {parameter.name for parameter in parameters}:
+        raise InputError(f"--{name} does not apply to this use of a {module.family} model.")
+    for parameter in parameters:
+        if parameter.default is parameter.empty and parameter.name not in options:
+            raise InputError(f"A {module.family} model needs --{parameter.name}.")
+
+
+def _sample(
+    module: Any,
+    out: Path,
+    overwrite: bool,
+    count: int | None = None,
+    latents: Path | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> None:
+    require_at_least(1, count=count)
+    given = {key: rows[:count] for key, rows in read_latents(latents).items()} if latents else {}
+    count = len(given["latents"]) if given else count or 16
+    if not given and seed is None:
+        seed = secrets.randbelow(10**6)
+    options |= {"seed": seed, **given}
+    _check_flags(module, module.sample_batches, options)
+    stem = f"seed{seed}" if latents is None else latents.stem
+    paths = [out / f"{stem}-{index:05d}.png" for index in range(count)]
+    refuse_existing([] if overwrite else paths)
+    images = (image for batch in module.sample_batches(count, **options) for image in batch)
+    for image, path in zip(images, tqdm(paths, "Generating", delay=1, leave=False)):
+        write_image(image, path)
+    print(f"Wrote {count} images to {out}" + ("." if seed is None else f", with seed {seed}."))
+
+
+def _transform(
+    module: Any,
+    source: Path,
+    out: Path,
+    overwrite: bool,
+    half: Half | None = None,
+    image_size: tuple[int, int] | None = None,
+    **options: Any,
+) -> None:
+    method = getattr(module, module.input_method)
+    if len(options.get("to", ())) == 1:
+        (options["to"],) = options["to"]
+    _check_flags(module, method, options)
+    jobs = _jobs(source, out)
+    refuse_existing([] if overwrite else jobs.values())
+    broken = []
+    for file, path in tqdm(jobs.items(), "Generating", delay=1, leave=False):
+        try:
+            image = read_image(file, module.input_channels, image_size, half=half)
+        except UnreadableImageError as error:
+            broken.append(f"\n  {error}")
+        else:
+            write_image(method(image[None], **options)[0], path)
+    print(f"Wrote {len(jobs) - len(broken)} images to {out}.")
+    if broken:
+        raise InputError(f"{len(broken)} of the inputs could not be read:{''.join(broken)}")
+
+
+def _jobs(source: Path, out: Path) -> dict[Path, Path]:
+    """Each input's result, under the same name and subfolder."""
+    root = source.parent if source.is_file() else source
+    names = [source.name] if source.is_file() else [item.name for item in find_pictures(source)]
+    if root.resolve() in out.resolve().parents:  # Earlier results are no inputs.
+        names = [name for name in names if out.resolve() not in (root.resolve() / name).parents]
+    results = [Path(name).with_suffix(".png") for name in names]
+    uses = Counter(str(path).casefold() for path in results)
+    jobs = {
+        root / name: out / (path if uses[str(path).casefold()] == 1 else f"{name}.png")
+        for name, path in zip(names, results)
+    }
+    if {file.resolve() for file in jobs} & {path.resolve() for path in jobs.values()}:
+        raise InputError(f"Writing to {out} would replace inputs. Choose another --out.")
+    return jobs

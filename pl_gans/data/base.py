@@ -1,0 +1,182 @@
+"""What all DataModules share: loaders, seeded transforms, and one report of unusable files."""
+
+import hashlib
+import json
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities import rank_zero_warn
+
+from pl_gans.core.batches import Batch, floats
+from pl_gans.data.loader import OrderedLoader, StepLoader
+from pl_gans.data.tables import Split
+from pl_gans.errors import InputError, require_at_least
+from pl_gans.media.scanning import Picture
+from pl_gans.media.store import MEMORY_BUDGET, ImageStore, Reading
+from pl_gans.metrics import Images
+from pl_gans.randomness import draw_seed, seeded
+
+# Broken files are all named. A list that does not match its folder could run to 200,000 lines.
+MOST_ORPHANS_NAMED = 50
+
+
+@dataclass(eq=False)
+class BaseDataModule(LightningDataModule):
+    """A subclass defines `read`, `augment` and `finish`.
+
+    Args:
+        root: The folder. Nothing is written to it.
+        batch_size: Per device. Training batches are always full.
+        skip_broken: Leave out unreadable or unmatched files, with a warning, where otherwise they
+            are an error.
+        memory_budget: Bytes of decoded pixels to hold in memory. Larger sets use a cache file.
+        cache_dir: Where that file goes; by default `$PL_GANS_CACHE` or the user's cache folder.
+        num_workers: Threads that fetch batches ahead, for a cache on a slow disk.
+    """
+
+    root: str | Path
+    batch_size: int = 8
+    _: KW_ONLY
+    skip_broken: bool = False
+    memory_budget: int = MEMORY_BUDGET
+    cache_dir: str | Path | None = None
+    num_workers: int = 0
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        require_at_least(1, batch_size=self.batch_size)
+        require_at_least(0, memory_budget=self.memory_budget, num_workers=self.num_workers)
+        self.folder = Path(self.root).expanduser()
+        self._splits: dict[str, Split] | None = None
+        self._stores: list[ImageStore] = []
+        self._orphans: dict[Path, str] = {}
+
+    def read(self) -> dict[str, Split]:
+        """The "train", "val" and "test" splits. Call `check_files` once all files are known."""
+        raise NotImplementedError
+
+    def augment(self, batch: Batch) -> Batch:
+        """A stored batch as training sees it, with draws from torch's global generator."""
+        raise NotImplementedError
+
+    def finish(self, batch: Batch) -> Batch:
+        """A stored batch, or some of its keys, as evaluation sees it: the same each time."""
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, Any]:
+        """The options, as plain values, whose change would make a resumed run inexact."""
+        return {}
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """The decoded data, read on first use."""
+        if self._splits is None:
+            self._stores, self._orphans = [], {}
+            self._splits = self.read()
+        return self._splits
+
+    @property
+    def shows_progress(self) -> bool:
+        return not self.trainer or self.trainer.progress_bar_callback is not None
+
+    def open_images(
+        self, folder: Path, reading: Reading, pictures: list[Picture] | None = None
+    ) -> ImageStore:
+        """Decode a folder. `check_files` reports what could not be read."""
+        # Ranks share one cache file, where each would otherwise decode and hold its own copy.
+        shared = self.trainer and self.trainer.world_size > 1
+        budget = 0 if shared else self.memory_budget - sum(item.held for item in self._stores)
+        store = ImageStore(folder, reading, budget, self.cache_dir, self.shows_progress, pictures)
+        self._stores.append(store)
+        return store
+
+    def note_orphan(self, path: Path, reason: str) -> None:
+        """Have `check_files` report a file that is readable but of no use, or is missing."""
+        self._orphans[path] = reason
+
+    def check_files(self, enough: bool) -> None:
+        """Name all unusable files in one error, or warn if skipping them leaves `enough`."""
+        broken = {
+            store.root / name: reason
+            for store in self._stores
+            for name, reason in store.broken.items()
+        }
+        if not (faults := broken | self._orphans):
+            return
+        total = len({*faults, *(item.root / name for item in self._stores for name in item.names)})
+        names = [str(path.relative_to(self.folder)) for path in faults]
+        if self.skip_broken and enough:
+            rank_zero_warn(
+                f"Skipped {len(faults)} {'broken or unmatched' if self._orphans else 'broken'} of "
+                f"{total} images in {self.root}: {', '.join(names[:5])}"
+                f"{', ...' if len(names) > 5 else ''}"
+            )
+            return
+        lines = [f"{name}: {reason}" for name, reason in zip(names, faults.values())]
+        if len(lines) > (shown := len(broken) + MOST_ORPHANS_NAMED):
+            lines[shown:] = [f"and {len(lines) - shown} more like these"]
+        raise InputError(
+            f"{len(faults)} of the {total} images in {self.folder} cannot be used:"
+            + "".join(f"\n  {line}" for line in lines)
+            + "\nMend or remove them, or go on without them with skip_broken=True." * enough
+        )
+
+    def column(self, key: str, split: str = "train") -> Images:
+        """One key of a split's items, unaugmented and on the CPU; images are uint8."""
+        values, rows = self.splits[split].column(key)
+
+        def read(indices: np.ndarray) -> Any:
+            return self.finish({key: values[rows[indices]]})[key]
+
+        return Images(len(rows), read)
+
+    def setup(self, stage: str | None = None) -> None:
+        _ = self.splits
+
+    def train_dataloader(self) -> StepLoader:
+        seed = self._seed() if self.trainer else draw_seed()
+        return StepLoader(
+            self.splits["train"], self.batch_size, seed, self.trainer, self.num_workers
+        )
+
+    def ordered(self, split: str) -> OrderedLoader:
+        return OrderedLoader(self.splits[split], self.batch_size)
+
+    def val_dataloader(self) -> OrderedLoader:
+        return self.ordered("val")
+
+    def test_dataloader(self) -> OrderedLoader:
+        return self.ordered("test")
+
+    predict_dataloader = test_dataloader
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        trainer = self.trainer
+        if trainer is None:
+            return self.augment(batch)
+        if not trainer.training:
+            return floats(self.finish(batch))
+        position = trainer.global_step, trainer.global_rank
+        with seeded(self._seed(), "batch", *position, device=trainer.strategy.root_device):
+            return self.augment(batch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What training saw: to notice changes at resume, and for `pl-gans evaluate` to repeat."""
+        names = [name for table in self.splits["train"].tables for name in table.names]
+        return {"images": hashlib.sha256(json.dumps(names).encode()).hexdigest(), **self.settings()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if not self.trainer or self.trainer.state.fn != "fit":
+            return
+        if changed := [key for key, now in self.state_dict().items() if state_dict.get(key) != now]:
+            rank_zero_warn(
+                f"The data differs from the checkpoint's in: {', '.join(changed)}. Progress is "
+                "kept, but the run is no longer an exact continuation."
+            )
+
+    def _seed(self) -> int:
+        assert self.trainer is not None
+        return getattr(self.trainer.lightning_module, "seed", 0)

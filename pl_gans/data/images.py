@@ -1,0 +1,103 @@
+"""The base of DataModules whose images are all brought to one size."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pl_gans.core.batches import Batch
+from pl_gans.data.base import BaseDataModule
+from pl_gans.data.tables import Column, Table
+from pl_gans.errors import InputError
+from pl_gans.media.reading import WHITE, Color, Fit, check_reading
+from pl_gans.media.store import Reading
+from pl_gans.transforms import (
+    ImageSize,
+    as_size,
+    center_crop,
+    random_crop,
+    random_flip,
+    to_float,
+)
+
+
+@dataclass(eq=False)
+class ImageDataModule(BaseDataModule):
+    """Loaders yield uint8. After the transfer, images are floats in [-1, 1], of `image_size`.
+
+    Args:
+        image_size: The side, or (height, width).
+        channels: 1 (grey), 3 (RGB) or 4 (RGBA).
+        load_size: Resize to this larger size, and in training cut `image_size` from it at random.
+        fit: How other aspect ratios are fitted: "crop" the centre, "pad" or "stretch".
+        background: The RGB colour behind transparency and in padding, below 4 channels.
+        flip: Mirror half of the training images.
+        transform: A module, such as a kornia augmentation, for training batches. It gets floats
+            in [0, 1] on the device, after the crop and flip, and must keep their shape.
+            Its result is clamped to that range.
+    """
+
+    image_size: ImageSize = 256
+    channels: int = 3
+    _: KW_ONLY
+    load_size: ImageSize | None = None
+    fit: Fit = "crop"
+    background: Color = WHITE
+    flip: bool = True
+    transform: nn.Module | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_reading(self.channels, self.fit)
+        self.size = as_size(self.image_size)
+        self.stored_size = as_size(self.load_size or self.default_load_size())
+        if any(loaded < wanted for loaded, wanted in zip(self.stored_size, self.size)):
+            raise InputError(
+                f"load_size={self.load_size} is smaller than image_size={self.image_size}."
+            )
+        self.reading = Reading(self.stored_size, self.channels, self.fit, self.background)
+
+    def default_load_size(self) -> tuple[int, int]:
+        return self.size
+
+    @property
+    def image_shapes(self) -> dict[str, tuple[int, int, int]]:
+        """(channels, height, width) of what the networks see, by batch key."""
+        return {"image": (self.channels, *self.size)}
+
+    def folder_table(self, folder: Path, key: str) -> Table:
+        store = self.open_images(folder, self.reading)
+        return Table(store.names, {key: Column.of(store)})
+
+    def setup(self, stage: str | None = None) -> None:
+        # Before decoding, which may take minutes.
+        module = self.trainer.lightning_module if self.trainer else None
+        if check := getattr(module, "check_image_shapes", None):
+            check(self.image_shapes, type(self).__name__)
+        super().setup(stage)
+
+    def augment(self, batch: Batch) -> Batch:
+        return batch | {key: self.vary(batch[key]) for key in self.image_shapes}
+
+    def vary(self, images: Tensor) -> Tensor:
+        images = random_crop(images, self.size)
+        images = to_float(random_flip(images) if self.flip else images)
+        if self.transform is None:
+            return images
+        with torch.no_grad():
+            return self.transform.to(images.device)((images + 1) / 2).clamp(0, 1) * 2 - 1
+
+    def finish(self, batch: Batch) -> Batch:
+        keys = batch.keys() & self.image_shapes
+        return batch | {key: center_crop(batch[key], self.size) for key in keys}
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "load_size": list(self.stored_size),
+            "fit": self.fit,
+            "background": list(self.background),
+            "flip": self.flip,
+            "transform": None if self.transform is None else type(self.transform).__name__,
+        }

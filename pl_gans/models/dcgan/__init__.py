@@ -1,0 +1,1 @@
+"""DCGAN and WGAN-GP: the classic baselines."""

@@ -1,0 +1,1 @@
+"""StarGAN: translation among many domains."""

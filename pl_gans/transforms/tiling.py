@@ -1,0 +1,54 @@
+"""Ways to bring images of any size through a network."""
+
+from collections.abc import Callable
+from itertools import product
+
+import torch
+from torch import Tensor
+
+
+def pad_to_multiple(images: Tensor, multiple: int, least: int = 1) -> Tensor:
+    """Mirror the bottom and the right, as often as needed, up to multiples of at least `least`."""
+    for axis in (2, 3):
+        length = images.shape[axis]
+        wanted = -(-max(length, least) // multiple) * multiple
+        if wanted != length:
+            places = torch.arange(wanted, device=images.device) % (2 * length)
+            images = images.index_select(axis, torch.minimum(places, 2 * length - 1 - places))
+    return images
+
+
+def spread_crops(images: Tensor, side: int, count: int = 3) -> Tensor:
+    """Up to `count` x `count` evenly spread windows of each image, none larger than `side`."""
+    height, width = images.shape[2:]
+    tops, lefts = (
+        torch.linspace(0, max(0, length - side), min(count, -(-length // side))).long().tolist()
+        for length in (height, width)
+    )
+    return torch.cat(
+        [images[:, :, top : top + side, left : left + side] for top, left in product(tops, lefts)]
+    )
+
+
+def tiled(
+    function: Callable[[Tensor], Tensor], images: Tensor, tile: int, margin: int, scale: int = 1
+) -> Tensor:
+    """`function(images)`, from squares of side `tile` that each see `margin` more on every side.
+
+    It is exact where no output depends on an input farther away than that. `function` enlarges
+    by `scale`.
+    """
+    height, width = images.shape[2:]
+    result = None
+    for top, left in product(range(0, height, tile), range(0, width, tile)):
+        above, before = min(top, margin), min(left, margin)
+        window = images[
+            :, :, top - above : top + tile + margin, left - before : left + tile + margin
+        ]
+        part = function(window)[:, :, above * scale :, before * scale :]
+        if result is None:
+            result = part.new_empty(*part.shape[:2], height * scale, width * scale)
+        place = result[:, :, top * scale :, left * scale :]
+        place[:, :, : tile * scale, : tile * scale] = part[:, :, : tile * scale, : tile * scale]
+    assert result is not None
+    return result
