@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test test-all test-gpu lint benchmark
+.PHONY: install demo test test-all test-families test-gpu lint benchmark
 
 install: $(READY)
 
@@ -19,6 +19,9 @@ test: $(READY)
 
 test-all: $(READY)
 	$(BIN)/pytest -n 2
+
+test-families: $(READY)
+	ALL_FAMILIES=1 $(BIN)/pytest -n 2 -k "compiled_equals_eager or exact_on_two_ranks"
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu

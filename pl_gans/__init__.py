@@ -10,17 +10,23 @@ if TYPE_CHECKING:
     from pl_gans.core.module import GANModule as GANModule
     from pl_gans.data.image_folder import ImageFolderDataModule as ImageFolderDataModule
     from pl_gans.data.labelled import LabelledImageDataModule as LabelledImageDataModule
+    from pl_gans.data.single_image import SingleImageDataModule as SingleImageDataModule
+    from pl_gans.data.super_resolution import SuperResolutionDataModule as SuperResolutionDataModule
     from pl_gans.data.translation import PairedImageDataModule as PairedImageDataModule
     from pl_gans.data.translation import UnpairedImageDataModule as UnpairedImageDataModule
     from pl_gans.exporting import export as export
     from pl_gans.loading import load as load
+    from pl_gans.models.csd.module import CSDModule as CSDModule
     from pl_gans.models.cyclegan.module import CycleGANModule as CycleGANModule
     from pl_gans.models.dcgan.module import DCGANModule as DCGANModule
     from pl_gans.models.fastgan.module import FastGANModule as FastGANModule
     from pl_gans.models.pix2pix.module import Pix2PixModule as Pix2PixModule
+    from pl_gans.models.singan.module import SinGANModule as SinGANModule
+    from pl_gans.models.srgan.module import SRGANModule as SRGANModule
     from pl_gans.models.stargan.module import StarGANModule as StarGANModule
 
 _HOMES = {
+    "CSDModule": "models.csd.module",
     "CycleGANModule": "models.cyclegan.module",
     "DCGANModule": "models.dcgan.module",
     "FastGANModule": "models.fastgan.module",
@@ -29,7 +35,11 @@ _HOMES = {
     "LabelledImageDataModule": "data.labelled",
     "PairedImageDataModule": "data.translation",
     "Pix2PixModule": "models.pix2pix.module",
+    "SRGANModule": "models.srgan.module",
+    "SinGANModule": "models.singan.module",
+    "SingleImageDataModule": "data.single_image",
     "StarGANModule": "models.stargan.module",
+    "SuperResolutionDataModule": "data.super_resolution",
     "UnpairedImageDataModule": "data.translation",
     "export": "exporting",
     "load": "loading",

@@ -21,10 +21,13 @@ from pl_gans.files import PathLike
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 # A file names one of these, and never a path to import.
 FAMILIES = {
+    "csd": "CSDModule",
     "cyclegan": "CycleGANModule",
     "dcgan": "DCGANModule",
     "fastgan": "FastGANModule",
     "pix2pix": "Pix2PixModule",
+    "singan": "SinGANModule",
+    "srgan": "SRGANModule",
     "stargan": "StarGANModule",
 }
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from pl_gans.data import draw_flowers
+from tests.drawn import draw_sets
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -33,7 +33,7 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """Twelve drawn images: an epoch of three batches of four."""
-    return draw_flowers(tmp_path_factory.mktemp("photos"), count=12, size=40)
+    return draw_sets(tmp_path_factory.mktemp("sets"))
 
 
 @pytest.fixture(scope="session")

@@ -1,34 +1,181 @@
 """The recipes that the contract suite checks. A new family joins by adding a line."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from tests.support import fastgan, folder
+import pl_gans
+from tests.drawn import pictures
+
+
+@dataclass
+class Data:
+    """A DataModule, its folder among the drawn sets, and the options that make it tiny."""
+
+    kind: type
+    folder: str
+    options: dict = field(
+        default_factory=lambda: {"batch_size": 4, "image_size": 32, "load_size": 40}
+    )
 
 
 @dataclass
 class Family:
-    """`module(**options)` and `data(root, **options)` build tiny versions of a preset.
+    """A tiny version of a preset.
 
-    `reaches` maps each logged loss term to the networks that it must train, and no others.
+    `reaches` maps each logged loss term to the networks that it must train, and no others. `use`
+    gives a trained model's uint8 results. `lacks` names the checks that do not apply.
     """
 
-    module: Callable
-    data: Callable
+    kind: type
+    options: dict
+    source: Data
     reaches: dict
-    options: dict = field(default_factory=dict)
+    use: Callable
+    lacks: tuple = ()
 
-    def build(self, **options):
-        return self.module(**self.options | options)
+    def tiny(self, photos):
+        vgg = {"backbone_weights": str(Path(photos).with_name("vgg.safetensors"))}
+        return {"seed": 1, "width": 2} | self.options | (vgg if self.source is CROPS else {})
+
+    def build(self, photos, **options):
+        return self.kind(**self.tiny(photos) | options)
+
+    def root(self, photos):
+        return Path(photos).parent / self.source.folder
+
+    def data(self, photos, **options):
+        return self.source.kind(self.root(photos), **self.source.options | options)
 
 
-GAN = {"generator/adversarial": {"generator"}, "discriminator/adversarial": {"discriminator"}}
-DECODING = GAN | {"discriminator/reconstruction": {"discriminator"}}
-PENALIZED = DECODING | {"discriminator/penalty": {"discriminator"}}
+FOLDER = Data(pl_gans.ImageFolderDataModule, "photos")
+PAIRS = Data(pl_gans.PairedImageDataModule, "pairs")
+DOMAINS = Data(pl_gans.UnpairedImageDataModule, "domains")
+CLASSES = Data(pl_gans.LabelledImageDataModule, "classes")
+CROPS = Data(
+    pl_gans.SuperResolutionDataModule,
+    "large",
+    {"batch_size": 4, "image_size": 32, "crops_per_epoch": 12},
+)
+SINGLE = Data(
+    pl_gans.SingleImageDataModule, "photos/00000.png", {"image_size": 24, "epoch_length": 3}
+)
 
+
+def terms(generator, discriminator=""):
+    pairs = ("generator", generator), ("discriminator", discriminator)
+    return {f"{network}/{term}": {network} for network, names in pairs for term in names.split()}
+
+
+def sample(model):
+    return model.sample(3, seed=2)
+
+
+def translate(model):
+    return model.translate(pictures(2, 33, 50))
+
+
+def upscale(model):
+    return model.upscale(pictures(2, 9, 14))
+
+
+SMALL = {"image_size": 32}
+LATENT = SMALL | {"latent_size": 8}
+BLOCK = SMALL | {"blocks": 1}
+UPSCALING = BLOCK | {"lpips": False}
 FAMILIES = {
-    "fastgan": Family(fastgan, folder, DECODING),
+    "fastgan": Family(
+        pl_gans.FastGANModule,
+        LATENT,
+        FOLDER,
+        terms("adversarial", "adversarial reconstruction"),
+        sample,
+    ),
     "fastgan-gp": Family(
-        fastgan, folder, PENALIZED, {"penalty": "wgan-gp", "critic_steps": 2, "augment": "ada"}
+        pl_gans.FastGANModule,
+        LATENT | {"penalty": "wgan-gp", "critic_steps": 2, "augment": "ada"},
+        FOLDER,
+        terms("adversarial", "adversarial reconstruction penalty"),
+        sample,
+    ),
+    "dcgan": Family(
+        pl_gans.DCGANModule, LATENT, FOLDER, terms("adversarial", "adversarial"), sample
+    ),
+    "wgan-gp": Family(
+        pl_gans.DCGANModule,
+        LATENT | {"loss": "wasserstein", "penalty": "wgan-gp", "critic_steps": 2},
+        FOLDER,
+        terms("adversarial", "adversarial penalty"),
+        sample,
+    ),
+    "pix2pix": Family(
+        pl_gans.Pix2PixModule,
+        SMALL | {"lpips": False},
+        PAIRS,
+        terms("adversarial l1", "adversarial"),
+        translate,
+    ),
+    "cyclegan": Family(
+        pl_gans.CycleGANModule,
+        BLOCK | {"history_size": 6},
+        DOMAINS,
+        terms("adversarial cycle identity", "adversarial"),
+        translate,
+    ),
+    "stargan": Family(
+        pl_gans.StarGANModule,
+        BLOCK | {"critic_steps": 2},
+        CLASSES,
+        terms("adversarial classification cycle", "adversarial classification penalty"),
+        lambda model: model.translate(pictures(2, 33, 50), to="y"),
+    ),
+    "srgan": Family(
+        pl_gans.SRGANModule,
+        UPSCALING | {"pretraining_steps": 1},
+        CROPS,
+        terms("pixel adversarial feature", "adversarial"),
+        upscale,
+        lacks=("fid",),
+    ),
+    "srgan-compact": Family(
+        pl_gans.SRGANModule,
+        UPSCALING | {"recipe": "compact"},
+        CROPS,
+        terms("pixel adversarial feature variation", "adversarial"),
+        upscale,
+        lacks=("fid",),
+    ),
+    "csd": Family(
+        pl_gans.CSDModule,
+        UPSCALING | {"width": 8, "negatives": 2, "pretraining_steps": 1},
+        CROPS,
+        terms("teacher student contrastive"),
+        upscale,
+        lacks=("fid", "micro-batches"),
+    ),
+    "singan": Family(
+        pl_gans.SinGANModule,
+        {
+            "min_size": 12,
+            "steps_per_level": 3,
+            "critic_steps": 2,
+            "generator_steps": 2,
+            "sifid": False,
+        },
+        SINGLE,
+        terms("adversarial reconstruction", "adversarial penalty"),
+        sample,
+        lacks=("fid", "micro-batches", "batches", "onnx"),
     ),
 }
+
+
+def having(part):
+    return [name for name, family in FAMILIES.items() if part not in family.lacks]
+
+
+def representative(names):
+    """The costly checks run on three families, unless `make test-families` asks for all."""
+    chosen = ("fastgan-gp", "cyclegan", "stargan")
+    return [name for name in names if name in chosen or os.environ.get("ALL_FAMILIES")]

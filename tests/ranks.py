@@ -99,12 +99,14 @@ def synchronised(photos):
 
 def resume(photos, name):
     family = FAMILIES[name]
+    halved = {"epoch_length": 6} if "batches" in family.lacks else {"batch_size": 2}
 
     def fit(steps, label, start=None, busy=False):
         watchers = [SampleGrid(2), FID(PixelFeatures(), every_n_steps=2, count=20, batch_size=3)]
+        watchers = watchers[:1] if "fid" in family.lacks else watchers
         run = two_ranks(steps, label, callbacks=watchers * busy, enable_checkpointing=True)
         run.fit(
-            family.build(), family.data(photos, batch_size=2, num_workers=busy), ckpt_path=start
+            family.build(photos), family.data(photos, **halved, num_workers=busy), ckpt_path=start
         )
         return run.checkpoint_callback.last_model_path
 

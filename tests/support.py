@@ -60,7 +60,8 @@ def saved_state(path):
     """Everything in a checkpoint that training depends on."""
     saved = torch.load(path, weights_only=True)
     moments = [optimizer["state"] for optimizer in saved["optimizer_states"]]
-    return {"step": saved["global_step"], "weights": saved["state_dict"], "moments": moments}
+    state = {"step": saved["global_step"], "weights": saved["state_dict"], "moments": moments}
+    return state | {"ranks": saved["pl_gans"].get("ranks", [])}
 
 
 def start(*arguments, **options):

@@ -1,12 +1,15 @@
 """What every family promises on one device. `test_distributed.py` has the rest."""
 
 import copy
+import json
 import pickle
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import lightning as L
+import onnxruntime
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
@@ -16,9 +19,10 @@ from pl_gans.callbacks import FID, GANCheckpoint, SampleGrid
 from pl_gans.cli import main
 from pl_gans.cli.arguments import PRESETS
 from pl_gans.errors import InputError
-from tests.families import FAMILIES
+from pl_gans.transforms import to_float, to_uint8
+from tests.drawn import pictures
+from tests.families import FAMILIES, having, representative
 from tests.support import (
-    TINY_FLAGS,
     After,
     PixelFeatures,
     assert_identical,
@@ -28,7 +32,13 @@ from tests.support import (
 )
 
 
-@pytest.fixture(params=FAMILIES)
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "family" in metafunc.fixturenames and not any(mark.args[0] == "family" for mark in marks):
+        metafunc.parametrize("family", FAMILIES, indirect=True)
+
+
+@pytest.fixture
 def family(request):
     return FAMILIES[request.param]
 
@@ -39,8 +49,13 @@ def fit(model, data, steps=-1, resume=None, **options):
     return run.checkpoint_callback.last_model_path
 
 
-def watchers():
-    return [SampleGrid(2, count=2), FID(PixelFeatures(), every_n_steps=3, count=8)]
+def only(names):
+    return pytest.mark.parametrize("family", names, indirect=True)
+
+
+def watchers(family):
+    scores = [] if "fid" in family.lacks else [FID(PixelFeatures(), every_n_steps=3, count=8)]
+    return [SampleGrid(2, count=2), *scores]
 
 
 @pytest.mark.parametrize("stop", [3, 4], ids=["at a boundary", "mid-epoch"])
@@ -50,9 +65,9 @@ def test_resume_is_exact(family, photos, stop, busy):
     options = {"optimization": {"generator": {"schedule": schedule, "gradient_noise": 0.01}}}
 
     def run(steps, resume=None, busy=busy, seed=1):
-        data = family.data(photos, load_size=40, num_workers=2 * busy)
-        model = family.build(seed=seed, **options)
-        return fit(model, data, steps, resume, callbacks=watchers() if busy else [])
+        data = family.data(photos, num_workers=2 * busy)
+        model = family.build(photos, seed=seed, **options)
+        return fit(model, data, steps, resume, callbacks=watchers(family) if busy else [])
 
     straight = run(2 * stop, busy=False)
     resumed = run(2 * stop, resume=run(stop), seed=None)
@@ -61,31 +76,36 @@ def test_resume_is_exact(family, photos, stop, busy):
 
 @pytest.mark.parametrize("stop", [2, 3, 6])
 def test_resume_keeps_the_count_of_epochs(family, photos, stop):
+    by_epoch = {"generator": {"schedule": {"kind": "linear", "unit": "epoch", "end": 3}}}
+    build = partial(family.build, photos, optimization=by_epoch)
     every_step = GANCheckpoint(every_n_steps=1, keep_last=None)
-    straight = fit(family.build(), family.data(photos), max_epochs=3, callbacks=[every_step])
+    straight = fit(build(), family.data(photos), max_epochs=3, callbacks=[every_step])
     middle = Path(straight).with_name(f"step-{stop:07d}.ckpt")
-    resumed = fit(family.build(), family.data(photos), resume=middle, max_epochs=3)
+    resumed = fit(build(), family.data(photos), resume=middle, max_epochs=3)
     assert saved_state(straight)["step"] == 9
     assert_identical(saved_state(resumed), saved_state(straight))
 
 
 def test_a_finished_run_goes_on_for_more_epochs(family, photos):
-    first = fit(family.build(), family.data(photos), max_epochs=1)
-    resumed = fit(family.build(), family.data(photos), resume=first, max_epochs=2)
-    assert_identical(saved_state(resumed), saved_state(fit(family.build(), family.data(photos), 6)))
+    first = fit(family.build(photos), family.data(photos), max_epochs=1)
+    resumed = fit(family.build(photos), family.data(photos), resume=first, max_epochs=2)
+    assert_identical(
+        saved_state(resumed), saved_state(fit(family.build(photos), family.data(photos), 6))
+    )
 
 
+@only(having("batches"))
 @pytest.mark.parametrize("before, after", [(2, 6), (6, 2)])
 def test_resume_with_another_batch_size_keeps_progress_and_says_so(family, photos, before, after):
-    first, steps = fit(family.build(), family.data(photos, batch_size=before), 5), []
+    first, steps = fit(family.build(photos), family.data(photos, batch_size=before), 5), []
     note = After(lambda run, _: steps.append(run.global_step))
     with pytest.warns(UserWarning, match=f"batch_size {before} -> {after}.*no longer an exact"):
-        fit(family.build(), family.data(photos, batch_size=after), 9, first, callbacks=[note])
+        fit(family.build(photos), family.data(photos, batch_size=after), 9, first, callbacks=[note])
     assert steps == [6, 7, 8, 9]
 
 
 def test_each_loss_term_reaches_exactly_its_networks(family, photos):
-    model, reached = family.build(), {}
+    model, reached = family.build(photos), {}
     updating = model.updating
 
     @contextmanager
@@ -112,13 +132,10 @@ def test_each_loss_term_reaches_exactly_its_networks(family, photos):
     assert {f"loss/{term}" for term in reached} <= run.callback_metrics.keys()
 
 
-@pytest.mark.parametrize(
-    "options, precision", [({}, "bf16-mixed"), ({"micro_batches": 2}, "32-true")]
-)
-def test_bf16_and_micro_batches_train_every_network(family, photos, options, precision):
-    model, run = family.build(**options), trainer(2, precision=precision)
-    before = weights(model)
-    run.fit(model, family.data(photos))
+def check_that_every_network_trains(model, run, data):
+    model.setup = lambda stage, setup=model.setup: (setup(stage), before.update(weights(model)))
+    before = {}
+    run.fit(model, data)
     moved = {
         name.split(".")[0]
         for name, value in weights(model).items()
@@ -129,28 +146,47 @@ def test_bf16_and_micro_batches_train_every_network(family, photos, options, pre
     assert not any(value for name, value in run.callback_metrics.items() if "skipped" in name)
 
 
+def test_bf16_trains_every_network(family, photos):
+    run = trainer(2, precision="bf16-mixed")
+    check_that_every_network_trains(family.build(photos), run, family.data(photos))
+
+
+def test_micro_batches_train_every_network_or_are_refused(family, photos):
+    if "micro-batches" in family.lacks:
+        with pytest.raises(InputError, match="micro_batches does not apply"):
+            family.build(photos, micro_batches=2)
+    else:
+        model = family.build(photos, micro_batches=2)
+        check_that_every_network_trains(model, trainer(2), family.data(photos))
+
+
+@only(having("micro-batches"))
 def test_more_micro_batches_than_samples_are_refused(family, photos):
     with pytest.raises(InputError, match="micro_batches=5 exceeds the batch size, 4"):
-        trainer(1).fit(family.build(micro_batches=5), family.data(photos))
+        trainer(1).fit(family.build(photos, micro_batches=5), family.data(photos))
 
 
 @pytest.mark.slow
+@only(representative(FAMILIES))
 def test_compiled_equals_eager(family, photos):
     results = []
-    plain = {name: {"optimizer": "SGD", "lr": 0.01} for name in family.build().recipes()}
+    plain = {
+        name: {"optimizer": "SGD", "lr": 0.01}
+        for name in {key.split("/")[0] for key in family.reaches}
+    }
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
     for compiled in (False, True):
-        model = family.build(compiled=compiled, optimization=plain)
+        model = family.build(photos, compiled=compiled, optimization=plain)
         with torch._inductor.config.patch(fallback_random=True):
             results.append(saved_state(fit(model, family.data(photos), 2))["weights"])
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
-    assert_identical(pickle.loads(pickle.dumps(model)).preview(1, 0), model.preview(1, 0))
+    assert_identical(family.use(pickle.loads(pickle.dumps(model))), family.use(model))
 
 
 def test_checkpoint_export_and_copies_give_the_same_pictures(family, photos):
-    model = family.build()
+    model = family.build(photos)
     path = fit(model, family.data(photos), 4)
     twins = [
         pl_gans.load(path),
@@ -160,8 +196,27 @@ def test_checkpoint_export_and_copies_give_the_same_pictures(family, photos):
         copy.deepcopy(model),
     ]
     for twin in twins:
-        assert_identical(twin.preview(3, seed=2), model.preview(3, seed=2))
+        assert_identical(family.use(twin), family.use(model))
     assert_identical(twins[0].state_dict(), model.state_dict())
+
+
+@pytest.mark.slow
+@only(having("onnx"))
+def test_onnx_draws_what_the_model_does(family, photos):
+    model = family.build(photos)
+    fit(model, family.data(photos), 4)
+    folder = pl_gans.export(model, "exported", onnx=True)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    if hasattr(model, "latents"):
+        inputs = {"latents": model.latents(5)}
+        expected = model.sample(latents=inputs["latents"])
+    else:
+        images, labels = pictures(5, 96, 32), torch.eye(3)[[0, 2, 1, 1, 0]]
+        conditions = {"labels": labels} if hasattr(model, "labels") else {}
+        inputs = {"inputs": to_float(images), **conditions}
+        expected = getattr(model, model.input_method)(images, *conditions.values())
+    (actual,) = session.run(None, {name: value.numpy() for name, value in inputs.items()})
+    assert (to_uint8(torch.from_numpy(actual)).int() - expected).abs().max() <= 1
 
 
 def test_every_preset_is_covered():
@@ -170,46 +225,58 @@ def test_every_preset_is_covered():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_the_preset_writes_the_same_checkpoint_keys_as_python(preset, photos):
-    main(
-        ["fit", f"--preset={preset}", f"--data.root={photos}", "--trainer.max_steps=5", *TINY_FLAGS]
-    )
+    family = FAMILIES[preset]
+    sections = {
+        "model": family.tiny(photos),
+        "data": family.source.options | {"root": str(family.root(photos))},
+        "trainer": {"max_steps": 5, "accelerator": "cpu", "precision": "32-true", "logger": False},
+    }
+    flags = [
+        f"--{section}.{key}={value if isinstance(value, str) else json.dumps(value)}"
+        for section, options in sections.items()
+        for key, value in options.items()
+    ]
+    main(["fit", f"--preset={preset}", "--fid=null", *flags])
     (path,) = Path().glob("runs/*/last.ckpt")
+    assert list(path.parent.glob("samples/*.png"))
     from_command = torch.load(path, weights_only=True)
-    model = FAMILIES[preset].module(**from_command["hyper_parameters"])
-    from_python = torch.load(fit(model, FAMILIES[preset].data(photos), 5), weights_only=True)
+    model = family.kind(**from_command["hyper_parameters"])
+    from_python = torch.load(fit(model, family.data(photos), 5), weights_only=True)
     assert from_command.keys() == from_python.keys()
     assert from_command["hyper_parameters"] == from_python["hyper_parameters"]
     assert_identical(from_command["state_dict"], from_python["state_dict"])
 
 
 def test_validate_test_and_predict_are_repeatable_and_change_nothing(family, photos):
-    model, data, run = family.build(), family.data(photos, load_size=40), trainer(2)
+    model, data, run = family.build(photos), family.data(photos), trainer(2)
     run.fit(model, data)
     before = copy.deepcopy(model.state_dict())
     for stage in (run.validate, run.test):
         (scores,) = stage(model, data, verbose=False)
         assert scores and [scores] == stage(model, data, verbose=False)
     images = torch.cat(run.predict(model, data))
-    assert images.dtype == torch.uint8 and len(images.unique(dim=0)) == 12
+    assert images.dtype == torch.uint8 and len(images.unique(dim=0)) == len(data.splits["test"])
     assert_identical(model.state_dict(), before)
 
 
 def test_fast_dev_run_takes_one_step_and_writes_nothing(family, photos):
-    run = L.Trainer(fast_dev_run=True, accelerator="cpu", callbacks=watchers())
-    run.fit(family.build(), family.data(photos))
-    assert run.global_step == 1 and not list(Path().iterdir())
+    run = L.Trainer(fast_dev_run=True, accelerator="cpu", callbacks=watchers(family))
+    run.fit(family.build(photos), family.data(photos))
+    assert run.global_step == 1 and set(Path().iterdir()) <= {Path("cache")}
 
 
 def test_limits_on_time_and_batches(family, photos):
     slow = After(lambda *_: time.sleep(0.5))
-    timed = fit(family.build(), family.data(photos), max_time={"seconds": 1}, callbacks=[slow])
+    timed = fit(
+        family.build(photos), family.data(photos), max_time={"seconds": 1}, callbacks=[slow]
+    )
     assert saved_state(timed)["step"] <= 3
-    limited = fit(family.build(), family.data(photos), max_epochs=2, limit_train_batches=2)
+    limited = fit(family.build(photos), family.data(photos), max_epochs=2, limit_train_batches=2)
     assert saved_state(limited)["step"] == 4
 
 
 def test_a_second_fit_trains_on(family, photos):
-    model, run = family.build(), trainer(2, enable_checkpointing=True)
+    model, run = family.build(photos), trainer(2, enable_checkpointing=True)
     run.fit(model, family.data(photos))
     first, before = run.checkpoint_callback.last_model_path, weights(model.generator)
     run.fit_loop.epoch_loop.max_steps = 4
@@ -220,15 +287,19 @@ def test_a_second_fit_trains_on(family, photos):
     assert any((value != before[name]).any() for name, value in weights(model.generator).items())
 
 
+@only(having("fid"))
 def test_early_stopping_counts_evaluations_and_not_epochs(family, photos):
     stopper = EarlyStopping("fd_custom", min_delta=1e9, patience=2)
     callbacks = [stopper, FID(PixelFeatures(), every_n_steps=7, count=8)]
     assert (
-        saved_state(fit(family.build(), family.data(photos), 100, callbacks=callbacks))["step"]
+        saved_state(fit(family.build(photos), family.data(photos), 100, callbacks=callbacks))[
+            "step"
+        ]
         == 21
     )
 
 
+@only(["fastgan"])
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -240,4 +311,4 @@ def test_early_stopping_counts_evaluations_and_not_epochs(family, photos):
 )
 def test_trainer_options_that_cannot_apply_lead_to_ours(family, photos, options, message):
     with pytest.raises(InputError, match=message):
-        trainer(1, **options).fit(family.build(), family.data(photos))
+        trainer(1, **options).fit(family.build(photos), family.data(photos))

@@ -11,7 +11,7 @@ import pl_gans
 from pl_gans.callbacks import FID
 from pl_gans.core.trainer_checks import check_trainer
 from pl_gans.errors import InputError
-from tests.families import FAMILIES
+from tests.families import FAMILIES, representative
 from tests.support import (
     PixelFeatures,
     ToyGAN,
@@ -83,7 +83,7 @@ def test_two_nodes_under_torchrun(photos):
     check_launch()
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", representative(FAMILIES))
 def test_resume_is_exact_on_two_ranks(photos, name):
     finish(start("-m", "tests.ranks", "resume", photos, name))
     straight, other = witnessed("straight")
@@ -95,17 +95,16 @@ def test_resume_is_exact_on_two_ranks(photos, name):
         assert_identical(saved_state(witnessed(label)[0]["last"]), saved_state(straight["last"]))
 
     family, alone = FAMILIES[name], FID(PixelFeatures(), count=20, batch_size=7)
-    trainer(callbacks=[alone]).validate(
-        pl_gans.load(straight["last"]), family.data(photos), verbose=False
-    )
-    for rank in witnessed("middle"):
-        assert {key: rank["metrics"][key].item() for key in alone.scores} == pytest.approx(
-            alone.scores, rel=1e-4
-        )
+    if "fid" not in family.lacks:
+        model = pl_gans.load(straight["last"])
+        trainer(callbacks=[alone]).validate(model, family.data(photos), verbose=False)
+        for rank in witnessed("middle"):
+            scores = {key: rank["metrics"][key].item() for key in alone.scores}
+            assert scores == pytest.approx(alone.scores, rel=1e-4)
 
     run = trainer(10)
     with pytest.warns(UserWarning, match="devices 2 -> 1.*no longer an exact"):
-        run.fit(family.build(), family.data(photos, batch_size=2), ckpt_path=straight["last"])
+        run.fit(family.build(photos), family.data(photos), ckpt_path=straight["last"])
     assert run.global_step == 10
 
 

@@ -31,8 +31,9 @@ def test_trains_evaluates_resumes_and_opens_on_a_cpu(name, precision, photos):
     family = FAMILIES[name]
 
     def fit(steps, resume=None):
-        callbacks = [SampleGrid(10), FID(PixelFeatures(), every_n_steps=10, count=16)]
-        model = family.build(width=8)
+        scores = [] if "fid" in family.lacks else [FID(PixelFeatures(), every_n_steps=10, count=16)]
+        callbacks = [SampleGrid(10), *scores]
+        model = family.build(photos, width=8, **{"steps_per_level": 12} if name == "singan" else {})
         run = trainer(
             steps,
             accelerator="cuda",
@@ -40,21 +41,23 @@ def test_trains_evaluates_resumes_and_opens_on_a_cpu(name, precision, photos):
             enable_checkpointing=True,
             callbacks=callbacks,
         )
-        run.fit(model, family.data(photos, load_size=40), ckpt_path=resume)
+        run.fit(model, family.data(photos), ckpt_path=resume)
         return model, run
 
     model, run = fit(40, fit(20)[1].checkpoint_callback.last_model_path)
     assert run.global_step == 40 and all(
         value.isfinite() for value in run.callback_metrics.values()
     )
-    assert run.callback_metrics["skipped/discriminator"] <= (16 if precision == "16-mixed" else 0)
-    on_cpu = pl_gans.load(run.checkpoint_callback.last_model_path).preview(4, 0)
-    assert (model.cuda().preview(4, 0).float() - on_cpu).abs().mean() < 1
+    assert max(run.callback_metrics[key] for key in run.callback_metrics if "skipped" in key) <= (
+        16 if precision == "16-mixed" else 0
+    )
+    on_cpu = family.use(pl_gans.load(run.checkpoint_callback.last_model_path))
+    assert (family.use(model.cuda()).float() - on_cpu).abs().mean() < 1
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_step_never_waits_for_the_device(name, photos):
-    model = FAMILIES[name].build()
+    model = FAMILIES[name].build(photos)
     step = model.training_step
 
     def watched(*arguments):

@@ -50,6 +50,12 @@ def build_parser() -> argparse.ArgumentParser:
     generate.add_argument("--half", choices=("left", "right"), help="of side-by-side inputs")
     generate.add_argument("--image_size", type=image_size, help="resize the inputs to this first")
     generate.add_argument("--tile", type=int, help="the side of the squares of large inputs")
+    for flag, text in (("ensemble", "average eight turns"), ("teacher", "use CSD's full width")):
+        generate.add_argument(f"--{flag}", action="store_true", default=None, help=text)
+    generate.add_argument("--size", type=image_size, help="of SinGAN's samples, such as 200x400")
+    generate.add_argument("--level", type=int, help="where SinGAN's noise or input enters")
+    generate.add_argument("--mask", type=Path, help="bright where SinGAN is to harmonise")
+    generate.add_argument("--radius", type=int, help="grows the mask: 7 by default, 20 to edit")
 
     walk = command("interpolate", "using:interpolate", "write a latent walk", device=True)
     walk.add_argument("model", help=_MODEL)

@@ -19,7 +19,7 @@ from pl_gans.errors import InputError
 from pl_gans.loading import SavedModel, read_model
 
 # Options that a module and its data must agree on.
-SHARED = ("image_size", "channels", "input_channels")
+SHARED = ("image_size", "channels", "input_channels", "scale")
 
 
 @dataclass

@@ -2,14 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import RandomSampler
 
 from pl_gans.core import checkpoints
@@ -45,7 +45,10 @@ class GANModule(PortableModule):
         quality_metric: The name of the lower-is-better score that an evaluation callback logs.
         validation_metric: What picks the best checkpoint without such a callback: a name that
             `validation_step` logs, and whether its best value is the "min" or the "max".
+        ends_by_itself: The module sets the Trainer's last step, so no default limit is needed.
     """
+
+    ends_by_itself: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class GANModule(PortableModule):
         self.compiled = compiled
         self.quality_metric: str | None = None
         self.validation_metric: tuple[str, Literal["min", "max"]] | None = None
-        self.pretrained: dict[str, nn.Module] = {}
+        self.pretrained: dict[str, Any] = {}
         self._seed_was_given = seed is not None
         self._resumed: dict[str, Any] | None = None
         self._first_batch_size = 0
@@ -93,6 +96,8 @@ class GANModule(PortableModule):
         LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
         if trainer is not None:
             install_checkpointing(trainer)
+            if self.ends_by_itself and trainer.max_epochs is None:
+                trainer.fit_loop.max_epochs = -1
 
     def configure_callbacks(self) -> list[Callback]:
         from pl_gans.callbacks.checkpoint import interruption_saver

@@ -3,6 +3,8 @@
 from pl_gans.data.drawn import draw_flowers
 from pl_gans.data.image_folder import ImageFolderDataModule
 from pl_gans.data.labelled import LabelledImageDataModule
+from pl_gans.data.single_image import SingleImageDataModule
+from pl_gans.data.super_resolution import SuperResolutionDataModule
 from pl_gans.data.translation import PairedImageDataModule, UnpairedImageDataModule
 from pl_gans.media.reading import read_image
 
@@ -10,6 +12,8 @@ __all__ = [
     "ImageFolderDataModule",
     "LabelledImageDataModule",
     "PairedImageDataModule",
+    "SingleImageDataModule",
+    "SuperResolutionDataModule",
     "UnpairedImageDataModule",
     "draw_flowers",
     "read_image",

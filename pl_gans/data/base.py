@@ -51,6 +51,7 @@ class BaseDataModule(LightningDataModule):
         require_at_least(0, memory_budget=self.memory_budget, num_workers=self.num_workers)
         self.folder = Path(self.root).expanduser()
         self._splits: dict[str, Split] | None = None
+        self._facts: dict[str, Any] = {}
         self._stores: list[ImageStore] = []
         self._orphans: dict[Path, str] = {}
 
@@ -66,6 +67,11 @@ class BaseDataModule(LightningDataModule):
         """A stored batch, or some of its keys, as evaluation sees it: the same each time."""
         raise NotImplementedError
 
+    @property
+    def image_shapes(self) -> dict[str, tuple[int, int, int]]:
+        """(channels, height, width) of the images in a training batch, by key."""
+        return {}
+
     def settings(self) -> dict[str, Any]:
         """The options, as plain values, whose change would make a resumed run inexact."""
         return {}
@@ -77,6 +83,12 @@ class BaseDataModule(LightningDataModule):
             self._stores, self._orphans = [], {}
             self._splits = self.read()
         return self._splits
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What `read` found out that a module builds its networks from."""
+        _ = self.splits
+        return self._facts
 
     @property
     def shows_progress(self) -> bool:
@@ -134,6 +146,10 @@ class BaseDataModule(LightningDataModule):
         return Images(len(rows), read)
 
     def setup(self, stage: str | None = None) -> None:
+        # Before decoding, which may take minutes.
+        module = self.trainer.lightning_module if self.trainer else None
+        if check := getattr(module, "check_image_shapes", None):
+            check(self.image_shapes, type(self).__name__)
         _ = self.splits
 
     def train_dataloader(self) -> StepLoader:

@@ -64,19 +64,11 @@ class ImageDataModule(BaseDataModule):
 
     @property
     def image_shapes(self) -> dict[str, tuple[int, int, int]]:
-        """(channels, height, width) of what the networks see, by batch key."""
         return {"image": (self.channels, *self.size)}
 
     def folder_table(self, folder: Path, key: str) -> Table:
         store = self.open_images(folder, self.reading)
         return Table(store.names, {key: Column.of(store)})
-
-    def setup(self, stage: str | None = None) -> None:
-        # Before decoding, which may take minutes.
-        module = self.trainer.lightning_module if self.trainer else None
-        if check := getattr(module, "check_image_shapes", None):
-            check(self.image_shapes, type(self).__name__)
-        super().setup(stage)
 
     def augment(self, batch: Batch) -> Batch:
         return batch | {key: self.vary(batch[key]) for key in self.image_shapes}

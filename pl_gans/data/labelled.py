@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ class LabelledImageDataModule(ImageDataModule):
 
     `root` holds a folder for each class, perhaps under train, val and test. Or it holds images
     and a table of their attributes. `ImageDataModule` and `BaseDataModule` describe the other
-    options.
+    options. `facts` has the "labels" in order, and their "kind": "classes" or "attributes".
 
     Args:
         attribute_file: The table, also relative to `root`. By default it is the one file in `root`
@@ -46,13 +45,6 @@ class LabelledImageDataModule(ImageDataModule):
         require_share(held_out=self.held_out)
         if isinstance(self.attributes, str):
             self.attributes = [self.attributes]
-        self._facts: dict[str, Any] = {}
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        """The "labels" in order, and their "kind": "classes" or "attributes"."""
-        _ = self.splits
-        return self._facts
 
     def read(self) -> dict[str, Split]:
         folders = split_folders(self.folder)

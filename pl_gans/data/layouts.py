@@ -1,5 +1,6 @@
 """Finds splits and domains in the folder layouts that published data sets use."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -80,3 +81,43 @@ def domain_folders(root: Path, domains: Sequence[str]) -> list[dict[str, Path]]:
 
 def has_domains(root: Path, domains: Sequence[str]) -> bool:
     return any(split_folders(root, domain) for domain in domains)
+
+
+def words(name: str) -> set[str]:
+    return set(re.split(r"[\W_]+", name.casefold()))
+
+
+def resolution_folders(root: Path, scale: int) -> dict[str, tuple[Path, Path | None]]:
+    """Each split's folder of photos, and that of their ready-made small versions if there is one.
+
+    Pairs are in HR and LR, perhaps with more words as in DIV2K_train_HR and
+    DIV2K_train_LR_bicubic/X4; or in target and data, perhaps below SRF_4.
+    """
+    if found := _resolution_pairs(root, scale):
+        if "train" not in found:
+            raise InputError(f"{root} has held-out photos, but no folder of training photos.")
+        return found
+    return {
+        split: next(iter(_resolution_pairs(folder, scale).values()), (folder, None))
+        for split, folder in split_folders(root).items()
+    }
+
+
+def _resolution_pairs(root: Path, scale: int) -> dict[str, tuple[Path, Path | None]]:
+    root = _below(root, f"SRF_{scale}") or root
+    names, found = subfolders(root), {}
+    for high, low in (("hr", "lr"), ("gt", "lr"), ("target", "data")):
+        for name in (name for name in names if high in words(name)):
+            wanted = words(name) - {high} | {low}
+            partners = [
+                other for other in names if words(other) - {"bicubic", f"x{scale}"} == wanted
+            ]
+            small = root / partners[0] if partners else None
+            if small and any(re.fullmatch(r"[xX]\d", inner) for inner in subfolders(small)):
+                small = _below(small, f"X{scale}")
+            split = next((key for key in _SPLITS if wanted.intersection(_SPLITS[key])), "train")
+            if partners or high == "hr":
+                if split in found:
+                    raise InputError(f"{root} has several folders of photos. Give one as root.")
+                found[split] = root / name, small
+    return found

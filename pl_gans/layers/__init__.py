@@ -13,6 +13,7 @@ from pl_gans.layers.compiling import compile_network
 from pl_gans.layers.folding import folded
 from pl_gans.layers.gating import GatedLinearUnit, SkipLayerExcitation
 from pl_gans.layers.noise import NoiseInjection, draw_noise, fixed_noise
+from pl_gans.layers.pretrained import read_weights
 from pl_gans.layers.spectral import (
     SpectralConvolution,
     SpectralLayer,
@@ -40,6 +41,7 @@ __all__ = [
     "fixed_noise",
     "folded",
     "prepare_convolutions",
+    "read_weights",
     "sample_norm",
     "with_fixed_statistics",
 ]

@@ -21,11 +21,12 @@ from pl_gans.losses.penalties import (
     r1_r2_penalty,
     r2_penalty,
 )
-from pl_gans.losses.perceptual import LPIPS
+from pl_gans.losses.perceptual import LPIPS, VGGFeatures
 
 __all__ = [
     "LPIPS",
     "AdversarialLoss",
+    "VGGFeatures",
     "adversarial_loss",
     "gradient_penalty",
     "hinge",

@@ -23,19 +23,23 @@ def _gradients(critic: Critic, inputs: Tensor) -> Tensor:
         torch.compiler.set_stance("force_eager"),
     ):
         (gradients,) = torch.autograd.grad(critic(inputs).sum(), inputs, create_graph=True)
-    return gradients.flatten(1)
+    return gradients
 
 
-def gradient_penalty(critic: Critic, real: Tensor, fake: Tensor) -> Tensor:
-    """WGAN-GP: the mean of (gradient norm - 1)^2, at one random blend per pair of samples."""
+def gradient_penalty(critic: Critic, real: Tensor, fake: Tensor, per_pixel: bool = False) -> Tensor:
+    """WGAN-GP: the mean of (gradient norm - 1)^2, at one random blend per pair of samples.
+
+    `per_pixel` is SinGAN's form, in which each norm covers the channels of one pixel.
+    """
     share = torch.rand(len(real), *[1] * (real.ndim - 1), device=real.device)
     gradients = _gradients(critic, share * real + (1 - share) * fake)
-    return (torch.linalg.vector_norm(gradients, dim=1) - 1).square().mean()
+    norms = torch.linalg.vector_norm(gradients if per_pixel else gradients.flatten(1), dim=1)
+    return (norms - 1).square().mean()
 
 
 def r1_penalty(critic: Critic, real: Tensor, fake: Tensor | None = None) -> Tensor:
     """The mean squared gradient norm at real samples. Papers weight it by gamma / 2."""
-    return _gradients(critic, real).square().sum(1).mean()
+    return _gradients(critic, real).flatten(1).square().sum(1).mean()
 
 
 def r2_penalty(critic: Critic, real: Tensor | None, fake: Tensor) -> Tensor:

@@ -1,19 +1,18 @@
-"""LPIPS (Zhang et al., CVPR 2018, arXiv 1801.03924) as a loss and as a measure."""
+"""Distances and features from pretrained VGG networks."""
 
 import torch
 from torch import Tensor, nn
 
 from pl_gans.errors import InputError
+from pl_gans.layers import prepare_convolutions, read_weights
 from pl_gans.transforms import spread_crops, to_float, to_rgb
-
-BACKBONE = "timm/vgg16.tv_in1k"
 
 
 class LPIPS(nn.Module):
     """The VGG16 distance between two N x C x H x W batches near [-1, 1]: N values.
 
-    It wraps torchmetrics' network, without that library's range check, which waits for the device
-    and rejects augmented images.
+    It is Zhang et al.'s (CVPR 2018, arXiv 1801.03924), in torchmetrics' network but without that
+    library's range check, which waits for the device and rejects augmented images.
 
     Args:
         weights: A safetensors file with torchvision's VGG16 `features.*`. By default they are
@@ -21,28 +20,18 @@ class LPIPS(nn.Module):
     """
 
     def __init__(self, weights: str | None = None) -> None:
-        from huggingface_hub import hf_hub_download
-        from safetensors import safe_open
         from torchmetrics.functional.image.lpips import _LPIPS
 
         super().__init__()
-        try:
-            path = weights or hf_hub_download(BACKBONE, "model.safetensors")
-        except Exception as error:  # The hub's client has no common base for network errors.
-            raise InputError(
-                f"LPIPS needs {BACKBONE}, which could not be downloaded ({error}). Give a local "
-                "copy as lpips_weights, or choose a loss that needs no weights."
-            ) from error
+        state = read_weights("vgg16.tv_in1k", weights, "lpips_weights", ("features.",))
         self.network = _LPIPS(net="vgg", pnet_rand=True, use_dropout=True)
         backbone = self.network.net
-        with safe_open(path, "pt") as file:
-            # torchmetrics files torchvision's `features.5.bias` under `slice2.5.bias`.
-            backbone.load_state_dict(
-                {
-                    key: file.get_tensor(f"features.{key.partition('.')[2]}")
-                    for key in backbone.state_dict()
-                }
-            )
+        # torchmetrics files torchvision's `features.5.bias` under `slice2.5.bias`.
+        keys = {key: f"features.{key.partition('.')[2]}" for key in backbone.state_dict()}
+        if state.keys() != set(keys.values()):
+            raise InputError(f"lpips_weights: {weights} does not hold VGG16.")
+        backbone.load_state_dict({key: state[theirs] for key, theirs in keys.items()})
+        prepare_convolutions(self)
         self.eval().requires_grad_(False)
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
@@ -61,3 +50,42 @@ class LPIPS(nn.Module):
         )
         with torch.autocast(output.device.type, enabled=False):
             return torch.cat([self(*pair) for pair in pairs]).mean()
+
+
+class VGGFeatures(nn.Module):
+    """The convolutions of a frozen VGG without batch norm. Inputs go in as they are.
+
+    Args:
+        backbone: "vgg19" or "vgg16", downloaded from the model hub.
+        weights: A safetensors file with torchvision's `features.*`, whose keys then set the depth.
+    """
+
+    def __init__(self, backbone: str = "vgg19", weights: str | None = None) -> None:
+        super().__init__()
+        state = read_weights(f"{backbone}.tv_in1k", weights, "backbone_weights", ("features.",))
+        self.features = nn.Sequential()
+        self.stage_starts = [1]
+        for index in sorted({int(key.split(".")[1]) for key in state}):
+            kernel = state[f"features.{index}.weight"]
+            if kernel.shape[2:] != (3, 3):
+                raise InputError(f"backbone_weights: {weights} is not a VGG without batch norm.")
+            if index > len(self.features):  # A gap in the numbers stands for a pooling layer.
+                self.features.append(nn.MaxPool2d(2))
+                self.stage_starts.append(index + 1)
+            convolution = nn.Conv2d(kernel.shape[1], len(kernel), 3, padding=1, device="meta")
+            self.features.extend([convolution, nn.ReLU(inplace=True)])
+        self.load_state_dict(state, assign=True)
+        prepare_convolutions(self.float().eval().requires_grad_(False))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The map after the last ReLU, at a sixteenth of the size."""
+        return self.features(images)
+
+    def stages(self, features: Tensor) -> list[Tensor]:
+        """The maps after the first ReLU of each of the five stages."""
+        maps = []
+        for index, layer in zip(range(self.stage_starts[-1] + 1), self.features):
+            features = layer(features)
+            if index in self.stage_starts:
+                maps.append(features)
+        return maps

@@ -5,8 +5,10 @@ from pl_gans.metrics.extractors import Extractor, Features
 from pl_gans.metrics.fidelity import luma_psnr, luma_ssim, psnr, ssim
 from pl_gans.metrics.frechet import frechet_distance
 from pl_gans.metrics.scores import compare
+from pl_gans.metrics.single_image import SIFID, pixel_diversity
 
 __all__ = [
+    "SIFID",
     "Comparison",
     "Evaluation",
     "Evaluator",
@@ -17,6 +19,7 @@ __all__ = [
     "frechet_distance",
     "luma_psnr",
     "luma_ssim",
+    "pixel_diversity",
     "psnr",
     "samples_of",
     "ssim",

@@ -10,13 +10,21 @@ from pl_gans.transforms.geometry import (
     random_crop,
     random_flip,
     random_resized_crop,
+    random_turn,
     resize,
     resize_and_crop,
     shrink_with_border,
     together,
 )
 from pl_gans.transforms.tiling import pad_to_multiple, spread_crops, tiled
-from pl_gans.transforms.values import imagenet_input, inception_input, to_float, to_rgb, to_uint8
+from pl_gans.transforms.values import (
+    imagenet_input,
+    inception_input,
+    standardize,
+    to_float,
+    to_rgb,
+    to_uint8,
+)
 
 __all__ = [
     "AdaptiveAugment",
@@ -31,10 +39,12 @@ __all__ = [
     "random_crop",
     "random_flip",
     "random_resized_crop",
+    "random_turn",
     "resize",
     "resize_and_crop",
     "shrink_with_border",
     "spread_crops",
+    "standardize",
     "tiled",
     "to_float",
     "to_rgb",

@@ -42,10 +42,21 @@ def resize(images: Tensor, size: ImageSize, mode: str = "bilinear") -> Tensor:
 
 def random_flip(images: Tensor, probability: float = 0.5) -> Tensor:
     """Mirror each image left to right with the given probability."""
+    return _either(images, images.flip(3), probability)
+
+
+def random_turn(images: Tensor) -> Tensor:
+    """Mirror each image left to right, top to bottom and, if square, diagonally, at even odds."""
+    images = random_flip(images)
+    images = _either(images, images.flip(2), 0.5)
+    return _either(images, images.mT, 0.5) if images.shape[2] == images.shape[3] else images
+
+
+def _either(images: Tensor, changed: Tensor, probability: float) -> Tensor:
     count = len(images)
     chosen = torch.rand(count, device=images.device) < probability
     # Picking whole images copies them as blocks, where `torch.where` would go value by value.
-    both = torch.cat([version.permute(0, 2, 3, 1) for version in (images, images.flip(3))])
+    both = torch.cat([version.permute(0, 2, 3, 1) for version in (images, changed)])
     places = torch.arange(count, device=images.device) + count * chosen
     return both.index_select(0, places).permute(0, 3, 1, 2)
 

@@ -43,8 +43,16 @@ def imagenet_input(
     deviation: Sequence[float] = IMAGENET_DEVIATION,
 ) -> Tensor:
     """uint8 or [-1, 1] images as resized RGB, standardised by statistics given for [0, 1]."""
-    unit = (resize(to_rgb(to_float(images)), size, mode).clamp(-1, 1) + 1) / 2
-    planes = [
-        (plane - shift) / scale for plane, shift, scale in zip(unit.unbind(1), mean, deviation)
-    ]
-    return torch.stack(planes, 1)
+    return standardize(resize(to_rgb(to_float(images)), size, mode).clamp(-1, 1), mean, deviation)
+
+
+def standardize(
+    images: Tensor,
+    mean: Sequence[float] = IMAGENET_MEAN,
+    deviation: Sequence[float] = IMAGENET_DEVIATION,
+) -> Tensor:
+    """RGB floats near [-1, 1], standardised by statistics given for [0, 1]; channels-last."""
+    planes = zip(((images + 1) / 2).unbind(1), mean, deviation)
+    return torch.stack([(plane - shift) / scale for plane, shift, scale in planes], 3).permute(
+        0, 3, 1, 2
+    )

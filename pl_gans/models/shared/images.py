@@ -78,7 +78,7 @@ class ImageModule(GANModule):
                 role = "draws" if key == "image" else f"takes as {key!r}"
                 raise InputError(
                     f"{name} {role} {describe(shape)}, but {source} gives "
-                    f"{describe(shapes[key])}. Give both the same image_size and channels."
+                    f"{describe(shapes[key])}. Give both the same sizes and channels."
                 )
 
     def check_first_batch(self, batch: Batch) -> None:

@@ -1,0 +1,1 @@
+"""CSD: a small super-resolution network, distilled within a large one."""

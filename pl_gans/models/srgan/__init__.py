@@ -1,0 +1,1 @@
+"""SRGAN: super-resolution with realistic texture."""
