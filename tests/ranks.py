@@ -9,6 +9,7 @@ import lightning as L
 import torch
 import torch.distributed
 
+import pl_gans
 from pl_gans.callbacks import FID, SampleGrid
 from pl_gans.data import draw_flowers
 from tests.families import FAMILIES
@@ -113,6 +114,15 @@ def resume(photos, name):
     fit(8, "straight")
     fit(8, "boundary", fit(3, "first"))
     fit(8, "middle", fit(4, "first", busy=True), busy=True)
+
+
+def learned(photos):
+    family = FAMILIES["stargan"]
+    model = family.build(photos)
+    trainer(2, devices=2, strategy="ddp_notebook", enable_checkpointing=True).fit(
+        model, family.data(photos)
+    )
+    print(model.labels, torch.equal(family.use(model), family.use(pl_gans.load("runs/stargan-1"))))
 
 
 def mechanics():

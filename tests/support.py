@@ -146,3 +146,25 @@ def toy_batches(count, size=8):
 
 def loader(batches):
     return DataLoader(batches, batch_size=None)
+
+
+def plain_sgd(*names, rate=0.02):
+    """Adam would blow rounding up to whole steps where a gradient is zero in theory."""
+    return {name: {"optimizer": "SGD", "lr": rate, "schedule": None} for name in names}
+
+
+def descend(loss, *networks, rate=0.02):
+    """One step of `plain_sgd`, by hand."""
+    parameters = [part for network in networks for part in network.parameters()]
+    gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
+    for parameter, gradient in zip(parameters, gradients):
+        if gradient is not None:
+            parameter.data -= rate * gradient
+
+
+def size_of(network):
+    return sum(part.numel() for part in network.parameters())
+
+
+def assert_within_a_level(first, second):
+    assert first.shape == second.shape and (first.int() - second.int()).abs().max() <= 1

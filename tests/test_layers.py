@@ -118,3 +118,23 @@ def test_folding_removes_the_norms_and_keeps_the_output():
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
     assert not list(light.buffers())
     assert_identical(network.state_dict(), before)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("affine", [False, True])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.preserve_format])
+def test_instance_norm_equals_torchs_in_output_and_gradient(count, affine, layout):
+    ours, theirs = layers.InstanceNorm(5, affine).eval(), nn.InstanceNorm2d(5, affine=affine)
+    for part in theirs.parameters():
+        nn.init.normal_(part)
+    ours.load_state_dict(theirs.state_dict())
+    features, pull = torch.randn(2, count, 4, 7, 5).permute(0, 1, 4, 2, 3)
+
+    def run(layer, features, pull):
+        output = layer(features.requires_grad_())
+        return output, torch.autograd.grad(output, [features, *layer.parameters()], pull)
+
+    result = run(ours, features, pull.clone(memory_format=layout))
+    expected = run(theirs, features.detach().contiguous(), pull.contiguous())
+    torch.testing.assert_close(result, expected, atol=1e-5, rtol=1e-4)
+    assert result[0].is_contiguous(memory_format=torch.channels_last)

@@ -24,6 +24,27 @@ class RunProgressBar(TQDMProgressBar):
             bar_format="Step {n_fmt}/{total_fmt} |{bar:10}| {elapsed}{desc}{postfix}",
         )
 
+    def init_validation_tqdm(self) -> Tqdm:
+        return Tqdm(
+            desc="Validating",
+            leave=False,
+            delay=5,
+            mininterval=5,
+            disable=self.is_disabled,
+            file=sys.stdout,
+        )
+
+    init_sanity_tqdm = init_validation_tqdm
+
+    def on_validation_batch_start(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
+        self.val_progress_bar.update()
+
+    def on_validation_end(self, *_: Any) -> None:
+        self.val_progress_bar.close()
+
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         bar = self.train_progress_bar
         if bar.disable:

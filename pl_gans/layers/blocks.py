@@ -39,13 +39,17 @@ class InstanceNorm(nn.Module):
         if torch.compiler.is_compiling():
             return F.instance_norm(features, weight=self.weight, bias=self.bias)
         count, channels, height, width = features.shape
-        if count == 1:
-            return F.batch_norm(features, None, None, self.weight, self.bias, training=True)
-        wide = features.permute(2, 3, 0, 1).reshape(1, height, width, -1).permute(0, 3, 1, 2)
+        # Through a flat view, which gives the batch of one its usual stride. With another, torch's
+        # CPU kernel can mistake the layout and return a wrong gradient.
+        flat = features.permute(2, 3, 0, 1).reshape(-1)
+        wide = flat.view(1, height, width, -1).permute(0, 3, 1, 2)
         weight, bias = (
             None if part is None else part.repeat(count) for part in (self.weight, self.bias)
         )
-        pixels = F.batch_norm(wide, None, None, weight, bias, training=True).permute(0, 2, 3, 1)
+        wide = F.batch_norm(wide, None, None, weight, bias, training=True)
+        if count == 1:
+            return wide
+        pixels = wide.permute(0, 2, 3, 1)
         images = pixels.reshape(height, width, count, channels).permute(2, 3, 0, 1)
         return images.contiguous(memory_format=torch.channels_last)
 

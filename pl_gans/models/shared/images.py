@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch, check_range
 from pl_gans.core.module import GANModule
+from pl_gans.core.reporting import publish
 from pl_gans.errors import InputError
 from pl_gans.files import PathLike
 from pl_gans.transforms import ImageSize, as_size, to_float
@@ -98,7 +99,18 @@ class ImageModule(GANModule):
         """Log means over `count` held-out items, as `val/<name>` or `test/<name>`."""
         stage = "test" if self.trainer.testing else "val"
         means = {f"{stage}/{name}": values.float().mean() for name, values in scores.items()}
-        self.log_dict(means, batch_size=count, sync_dist=True)
+        # In a fit, Lightning would give loggers the number of the step before.
+        fitting = self.trainer.state.fn == "fit"
+        self.log_dict(means, batch_size=count, sync_dist=True, logger=not fitting)
+
+    def on_validation_end(self) -> None:
+        trainer = self.trainer
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            logged = trainer.callback_metrics
+            scores = {name: float(logged[name]) for name in logged if name.startswith("val/")}
+            publish(trainer, scores)
+            if self.validation_metric and (name := self.validation_metric[0]) in scores:
+                trainer.progress_bar_metrics[name] = scores[name]
 
     @contextmanager
     def inferring(self) -> Iterator[None]:
