@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pl_gans.core.module import GANModule as GANModule
+    from pl_gans.data.captioned import CaptionedImageDataModule as CaptionedImageDataModule
+    from pl_gans.data.fonts import FontDataModule as FontDataModule
     from pl_gans.data.image_folder import ImageFolderDataModule as ImageFolderDataModule
     from pl_gans.data.labelled import LabelledImageDataModule as LabelledImageDataModule
     from pl_gans.data.single_image import SingleImageDataModule as SingleImageDataModule
@@ -16,9 +18,12 @@ if TYPE_CHECKING:
     from pl_gans.data.translation import UnpairedImageDataModule as UnpairedImageDataModule
     from pl_gans.exporting import export as export
     from pl_gans.loading import load as load
+    from pl_gans.models.attngan.damsm import DAMSMModule as DAMSMModule
+    from pl_gans.models.attngan.module import AttnGANModule as AttnGANModule
     from pl_gans.models.csd.module import CSDModule as CSDModule
     from pl_gans.models.cyclegan.module import CycleGANModule as CycleGANModule
     from pl_gans.models.dcgan.module import DCGANModule as DCGANModule
+    from pl_gans.models.dmfont.module import DMFontModule as DMFontModule
     from pl_gans.models.fastgan.module import FastGANModule as FastGANModule
     from pl_gans.models.pix2pix.module import Pix2PixModule as Pix2PixModule
     from pl_gans.models.singan.module import SinGANModule as SinGANModule
@@ -26,10 +31,15 @@ if TYPE_CHECKING:
     from pl_gans.models.stargan.module import StarGANModule as StarGANModule
 
 _HOMES = {
+    "AttnGANModule": "models.attngan.module",
     "CSDModule": "models.csd.module",
+    "CaptionedImageDataModule": "data.captioned",
     "CycleGANModule": "models.cyclegan.module",
+    "DAMSMModule": "models.attngan.damsm",
     "DCGANModule": "models.dcgan.module",
+    "DMFontModule": "models.dmfont.module",
     "FastGANModule": "models.fastgan.module",
+    "FontDataModule": "data.fonts",
     "GANModule": "core.module",
     "ImageFolderDataModule": "data.image_folder",
     "LabelledImageDataModule": "data.labelled",

@@ -12,9 +12,9 @@ import safetensors.torch
 import torch
 
 from pl_gans.core.checkpoints import FORMAT_VERSION
+from pl_gans.core.saved import CONFIG, WEIGHTS
 from pl_gans.errors import InputError
 from pl_gans.files import PathLike
-from pl_gans.loading import CONFIG, WEIGHTS
 from pl_gans.models.shared.images import Graph
 
 # Half of one of the 255 steps between -1 and 1.

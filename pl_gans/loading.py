@@ -1,49 +1,28 @@
 """Opens checkpoints and exports."""
 
 import inspect
-import json
-import re
-from collections.abc import Mapping
 from importlib import import_module
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
-
-from pl_gans.core.checkpoints import SECTION, check_format, read_checkpoint
 from pl_gans.core.module import GANModule
-from pl_gans.core.runs import LAST
+from pl_gans.core.saved import SavedModel, read_model
 from pl_gans.errors import InputError
 from pl_gans.files import PathLike
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 # A file names one of these, and never a path to import.
 FAMILIES = {
+    "attngan": "AttnGANModule",
     "csd": "CSDModule",
     "cyclegan": "CycleGANModule",
+    "damsm": "DAMSMModule",
     "dcgan": "DCGANModule",
+    "dmfont": "DMFontModule",
     "fastgan": "FastGANModule",
     "pix2pix": "Pix2PixModule",
     "singan": "SinGANModule",
     "srgan": "SRGANModule",
     "stargan": "StarGANModule",
 }
-
-
-class SavedModel(NamedTuple):
-    """What a file holds.
-
-    An export's `state` has only the networks that inference needs. `data` is how a checkpoint's
-    training images were read.
-    """
-
-    family: str
-    options: dict[str, Any]
-    state: dict[str, Tensor]
-    exported: bool
-    data: Mapping[str, Any] = {}
 
 
 def load(source: PathLike, **options: Any) -> Any:
@@ -75,7 +54,7 @@ def family_class(family: str) -> type[GANModule]:
             f"The file holds a model of the family {family!r}, which is not built in. Open it "
             "with your own class's `load_from_checkpoint`."
         )
-    return getattr(import_module(f"pl_gans.models.{family}.module"), FAMILIES[family])
+    return getattr(import_module("pl_gans"), FAMILIES[family])
 
 
 def load_weights(model: GANModule, saved: SavedModel) -> None:
@@ -87,49 +66,3 @@ def load_weights(model: GANModule, saved: SavedModel) -> None:
         model.check_fits(saved.family, saved.options, saved.state)
         reason = " ".join(str(error).split())[:300]
         raise InputError(f"The saved weights do not fit the saved options: {reason}") from error
-
-
-def read_model(source: PathLike) -> SavedModel:
-    """The contents of any `source` that `load` takes."""
-    path = Path(source).expanduser()
-    if not path.exists() and isinstance(source, str) and _is_hub_id(source):
-        path = _download(source)
-    if path.name in (CONFIG, WEIGHTS):
-        path = path.parent
-    if not path.is_dir() or (path / LAST).exists():
-        checkpoint = read_checkpoint(path / LAST if path.is_dir() else path)
-        family, options = checkpoint[SECTION]["family"], checkpoint["hyper_parameters"]
-        data = checkpoint.get("ImageFolderDataModule", {})
-        return SavedModel(family, options, checkpoint["state_dict"], False, data)
-    if not ((path / CONFIG).exists() and (path / WEIGHTS).exists()):
-        raise InputError(f"{source} holds neither {LAST} nor an export's {CONFIG} and {WEIGHTS}.")
-    try:
-        config = json.loads((path / CONFIG).read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path / CONFIG} is not valid JSON: {error}") from error
-    check_format(config, source)
-    if not (isinstance(config.get("family"), str) and isinstance(config.get("options"), dict)):
-        raise InputError(f"{path / CONFIG} must have a 'family' and 'options'.")
-    try:
-        return SavedModel(config["family"], config["options"], load_file(path / WEIGHTS), True)
-    except SafetensorError as error:
-        raise InputError(f"{path / WEIGHTS} is truncated or damaged: {error}") from error
-
-
-def _is_hub_id(source: str) -> bool:
-    """A mistyped local path is not sent to the hub."""
-    match = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", source)
-    file_like = source.endswith((".ckpt", ".pt", ".pth", WEIGHTS)) or source.startswith("runs/")
-    return match is not None and not file_like and not Path(match[1]).exists()
-
-
-def _download(repository: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(repository, allow_patterns=[CONFIG, WEIGHTS]))
-    except Exception as error:  # The hub's client has no common base for network errors.
-        raise FileNotFoundError(
-            f"{repository} is not a local path, and could not be fetched from the Hugging Face hub "
-            f"({type(error).__name__})."
-        ) from error

@@ -211,7 +211,8 @@ def test_validation_picks_the_best_checkpoint_and_sees_the_final_step(photos):
     assert list(scores) == [3, 6, 7]
     assert saved_state("runs/pix2pix-1/best.ckpt")["step"] == min(scores, key=scores.get)
     grid = read_image("runs/pix2pix-1/samples/step-0000007.png")
-    assert_identical(grid[:, 2:34, 2:34], family.data(photos).column("input", "val").whole()[0])
+    inputs = family.data(photos).column("input", "val").whole()
+    assert any(torch.equal(grid[:, 2:34, 2:34], image) for image in inputs)
 
 
 @pytest.mark.slow

@@ -44,7 +44,10 @@ def build_parser() -> argparse.ArgumentParser:
         "--latents", type=Path, help="a .npy file of N x latent size, or `project`'s .npz"
     )
 
-    generate.add_argument("--input", type=Path, dest="source", help="a file or folder to work on")
+    generate.add_argument(
+        "--input", "--references", type=Path, dest="source", help="a file or folder to work from"
+    )
+    generate.add_argument("--text", nargs="+", action="extend", help="captions, or what to write")
     generate.add_argument("--to", nargs="+", help="a domain, a class, or attributes such as Male=0")
     generate.add_argument("--mode", choices=("paper", "eval"), help="pix2pix's test-time procedure")
     generate.add_argument("--half", choices=("left", "right"), help="of side-by-side inputs")

@@ -9,9 +9,10 @@ from typing import Any
 
 from pl_gans.cli.using import choose_device, refuse_existing
 from pl_gans.core.runs import LAST
+from pl_gans.core.saved import WEIGHTS, read_model
 from pl_gans.data import ImageFolderDataModule
 from pl_gans.errors import InputError, require_at_least
-from pl_gans.loading import WEIGHTS, build, read_model
+from pl_gans.loading import build
 from pl_gans.media.reading import read_image
 from pl_gans.media.scanning import find_pictures
 from pl_gans.media.writing import write_image

@@ -4,16 +4,20 @@ import inspect
 import secrets
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tqdm.auto import tqdm
 
+from pl_gans.cli.from_text import TEXT_COMMANDS
 from pl_gans.cli.using import open_model, read_latents, refuse_existing
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.media.reading import Half, UnreadableImageError, read_image
 from pl_gans.media.scanning import find_pictures
 from pl_gans.media.writing import write_image
+
+_FLAGS = {"source": "input"}
 
 
 def generate(
@@ -22,7 +26,14 @@ def generate(
     """`options` are the flags that only some families take, with `None` for those not given."""
     module = open_model(model, device)
     given = {name: value for name, value in options.items() if value is not None}
-    if source and module.input_method:
+    if module.text_method:
+        if "text" not in given:
+            raise InputError(f"A {module.family} model needs --text.")
+        command = TEXT_COMMANDS[module.text_method]
+        given |= {"source": source} if source else {}
+        _check_flags(module, partial(command, module, out), given)
+        command(module, out, overwrite, **given)
+    elif source and module.input_method:
         _transform(module, source, out, overwrite, **given)
     elif not source and hasattr(module, "sample_batches"):
         _sample(module, out, overwrite, **given)
@@ -35,10 +46,14 @@ def generate(
 def _check_flags(module: Any, method: Callable[..., Any], options: dict[str, Any]) -> None:
     _, *parameters = inspect.signature(method).parameters.values()
     for name in options.keys() - {parameter.name for parameter in parameters}:
-        raise InputError(f"--{name} does not apply to this use of a {module.family} model.")
+        raise InputError(
+            f"--{_FLAGS.get(name, name)} does not apply to this use of a {module.family} model."
+        )
     for parameter in parameters:
         if parameter.default is parameter.empty and parameter.name not in options:
-            raise InputError(f"A {module.family} model needs --{parameter.name}.")
+            raise InputError(
+                f"A {module.family} model needs --{_FLAGS.get(parameter.name, parameter.name)}."
+            )
 
 
 def _sample(

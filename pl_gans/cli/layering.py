@@ -15,8 +15,8 @@ from yaml import YAMLError
 
 from pl_gans.cli.arguments import PRESETS
 from pl_gans.core.runs import last_checkpoints, run_checkpoints
+from pl_gans.core.saved import SavedModel, read_model
 from pl_gans.errors import InputError
-from pl_gans.loading import SavedModel, read_model
 
 # Options that a module and its data must agree on.
 SHARED = ("image_size", "channels", "input_channels", "scale")

@@ -37,9 +37,9 @@ def preview(arguments: list[str]) -> None:
     seen = [data.on_after_batch_transfer(batch, 0) for batch in enough]
     columns = min(8, options.count)
     versions = [
-        torch.cat([batch[key] for batch in seen])[: options.count]
+        torch.cat([batch[key].flatten(0, -4) for batch in seen])[: options.count]
         for key, value in seen[0].items()
-        if getattr(value, "ndim", 0) == 4
+        if getattr(value, "ndim", 0) >= 4
     ]
     if augment := getattr(setup.model, "augment", None):
         if isinstance(augment, AdaptiveAugment):
@@ -50,5 +50,5 @@ def preview(arguments: list[str]) -> None:
     rows = [row for group in zip(*parts) for row in group]
     padded = [torch.cat([row, row.new_ones(columns - len(row), *row.shape[1:])]) for row in rows]
     write_image(to_grid(to_uint8(torch.cat(padded)), columns), options.out)
-    count = sum(map(len, data.splits["train"].tables))
-    print(f"Wrote {options.out}, from {count} images.")
+    count = len(data.training_names())
+    print(f"Wrote {options.out}, from {count} files.")

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,13 +32,13 @@ class WeightAverage:
         torch._foreach_lerp_(averages, weights, 1 - decay)  # type: ignore[arg-type]
 
     @torch.no_grad()
-    def refresh(self, batches: Iterable[Tensor] | None) -> None:
+    def refresh(self, batches: Iterable[Any] | None) -> None:
         """Derive the buffers, with batch statistics from `batches` or else from the source."""
         _unsynchronize(self.network)
         for buffer, live in zip(self.network.buffers(), self.source.buffers(), strict=True):
             buffer.copy_(live)
         for layer in self.network.modules():
-            if isinstance(layer, SpectralLayer):
+            if isinstance(layer, SpectralLayer) and layer.singular_vector is not None:
                 layer.converge()
         if batches is not None:
             with finite_buffers([self.network]):

@@ -19,7 +19,7 @@ def as_batch(batch: Any, keys: Sequence[str] = ("image",)) -> Batch:
         return dict(batch)
     parts = dict(zip(keys, batch if isinstance(batch, Sequence) else [batch]))
     for part in parts.values():
-        if not isinstance(part, Tensor):
+        if not isinstance(part, Tensor) and not (keys[1:] and isinstance(part, list | tuple)):
             raise InputError(f"A batch must hold tensors, not {type(part).__name__}.")
     return parts
 

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from pl_gans.core.batches import as_batch
 from pl_gans.errors import InputError
 from pl_gans.metrics import Images
+from pl_gans.randomness import stream
 from pl_gans.transforms import to_uint8
 
 
@@ -27,13 +28,13 @@ class Examples:
         return self._from_loader(self.trainer.train_dataloader if fitting else self._other(), key)
 
     def held_out_first(self, key: str) -> Images:
-        """The held-out items, and then the training items, so that there are enough."""
+        """The held-out items, and then the training items, so that there are enough; each mixed."""
         if not hasattr(self.trainer.datamodule, "column"):
-            return self.training(key)
+            return _mixed(self.training(key))
         splits = self.trainer.datamodule.splits
         first = self.trainer.datamodule.column(key, self.split)
         same = splits[self.split].column(key) is splits["train"].column(key)
-        return first if same else first.followed_by(self.training(key))
+        return _mixed(first) if same else _mixed(first).followed_by(_mixed(self.training(key)))
 
     def _other(self) -> Any:
         return (
@@ -52,7 +53,12 @@ class Examples:
 
         def read(indices: np.ndarray) -> Tensor:
             items = loader.collate_fn([loader.dataset[int(index)] for index in indices])
-            values = as_batch(items, self.trainer.lightning_module.batch_keys)[key].cpu()
-            return to_uint8(values) if values.ndim == 4 else values
+            values = as_batch(items, self.trainer.lightning_module.batch_keys)[key]
+            return to_uint8(values).cpu() if getattr(values, "ndim", 0) == 4 else values
 
         return Images(len(loader.dataset), read)  # type: ignore[arg-type]
+
+
+def _mixed(items: Images) -> Images:
+    """In one fixed random order, since the first few by name may all be of one class."""
+    return items.take(stream(0, "examples").permutation(items.length))

@@ -118,11 +118,14 @@ class GANModule(PortableModule):
     def setup(self, stage: str) -> None:
         self.seed = self.trainer.strategy.broadcast(self.seed)
         self._resumed = None
-        if type(self).build_networks is not PortableModule.build_networks:
-            data = self.trainer.datamodule  # type: ignore[attr-defined]
-            self.learn(**(getattr(data, "facts", None) or self.learned()))
-        if stage == "fit":
+        self.learn_from(getattr(self.trainer.datamodule, "facts", None))  # type: ignore[attr-defined]
+        if stage == "fit" and self._declared:
             self.recipes()
+
+    def learn_from(self, facts: dict[str, Any] | None) -> None:
+        """Take the DataModule's `facts`, if there is one and this family builds on them."""
+        if type(self).build_networks is not PortableModule.build_networks:
+            self.learn(**(facts or self.learned()))
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         if self._updaters and self.global_step and not self._resumed:
@@ -143,18 +146,19 @@ class GANModule(PortableModule):
         self.train()
         if self.trainer.ckpt_path or not self.global_step:
             forget_run(self.trainer)
-        self._place_pretrained()
+        self.place_pretrained()
         if self.compiled:
             rank_zero_info("Compiling the networks. With a cold cache the first steps are slow.")
             for network in self._trained_networks():
                 compile_network(network, self.device)
 
-    def _place_pretrained(self) -> None:
+    def place_pretrained(self) -> None:
+        """Bring the `pretrained` networks to the module's device, frozen and in eval mode."""
         with torch.inference_mode(False):
             for network in self.pretrained.values():
                 network.to(self.device, self.dtype).eval().requires_grad_(False)
 
-    on_validation_start = on_test_start = _place_pretrained
+    on_validation_start = on_test_start = place_pretrained
 
     def on_train_start(self) -> None:
         self._reporter, self._values, self._first_batch_size = StepReporter(), {}, 0

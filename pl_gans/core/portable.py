@@ -54,7 +54,7 @@ class PortableModule(SteppingModule):
                 with torch.inference_mode(False), self.initializing():
                     self.build_networks(**facts)
                     self.register_buffer(FACTS, torch.tensor([*text.encode()], dtype=torch.uint8))
-                    self.to(self.device, self.dtype).train(self.training)
+                    nn.Module.to(self, self.device, self.dtype).train(self.training)
             except Exception:
                 self.facts = None
                 raise
@@ -77,7 +77,7 @@ class PortableModule(SteppingModule):
     def build_networks(self, *_: Any, **facts: Any) -> None:
         """Build what depends on the facts, and declare its optimizers."""
 
-    def calibration_batches(self) -> Iterable[Tensor] | None:
+    def calibration_batches(self) -> Iterable[Any] | None:
         """Inputs that give an average its batch statistics. `None` copies the live ones."""
         return None
 
@@ -136,6 +136,14 @@ class PortableModule(SteppingModule):
             key: value for key, value in self.state_dict().items() if key.split(".")[0] in names
         }
 
+    def load_parts(self, state: dict[str, Tensor], names: Iterable[str]) -> None:
+        """Fill the named networks, strictly, from a state dict that may hold more."""
+        _learn_before_loading(self, state)
+        for name in names:
+            prefix = f"{name}."
+            part = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+            self.get_submodule(name).load_state_dict(part)
+
     def load_networks(self, state: dict[str, Tensor], inference_only: bool) -> None:
         """Load `state_dict`, or `inference_state`, from which the live networks then start too."""
         _learn_before_loading(self, state)
@@ -152,10 +160,7 @@ class PortableModule(SteppingModule):
             }
             self.load_state_dict(fresh | kept)
             return
-        for name in self.inference_networks():
-            prefix = f"{name}."
-            part = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
-            self.get_submodule(name).load_state_dict(part)
+        self.load_parts(state, self.inference_networks())
         for average in self._averages:
             average.source.load_state_dict(average.network.state_dict())
             average.stale = False

@@ -13,7 +13,8 @@ class Schedule:
 
     Args:
         kind: "constant"; "linear" or "cosine", from 1 at step `start` to `final` at step `end`;
-            or "steps", which multiplies by `factor` at each of the `milestones`.
+            "steps", which multiplies by `factor` at each of the `milestones`; or "exponential",
+            which does so at every step, down to `final`.
         warmup: The number of first steps over which the factor also ramps up from 0.
         unit: "epoch" makes all these numbers count finished epochs in place of steps.
         period: Start again after this many.
@@ -30,7 +31,9 @@ class Schedule:
     period: int | None = None
 
     def __post_init__(self) -> None:
-        require_choice("A schedule's kind", self.kind, ("constant", "linear", "cosine", "steps"))
+        require_choice(
+            "A schedule's kind", self.kind, ("constant", "linear", "cosine", "steps", "exponential")
+        )
         require_choice("A schedule's unit", self.unit, ("step", "epoch"))
         require_at_least(1, period=self.period)
         require_at_least(
@@ -51,6 +54,8 @@ class Schedule:
     def __call__(self, step: int) -> float:
         step = step % self.period if self.period else step
         ramp = min(1, (step + 1) / max(1, self.warmup))
+        if self.kind == "exponential":
+            return ramp * max(self.final, self.factor**step)
         if self.kind in ("constant", "steps"):
             return ramp * self.factor ** sum(step >= milestone for milestone in self.milestones)
         assert self.end is not None

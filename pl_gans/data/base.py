@@ -123,15 +123,16 @@ class BaseDataModule(LightningDataModule):
         if self.skip_broken and enough:
             rank_zero_warn(
                 f"Skipped {len(faults)} {'broken or unmatched' if self._orphans else 'broken'} of "
-                f"{total} images in {self.root}: {', '.join(names[:5])}"
+                f"{total} files in {self.root}: {', '.join(names[:5])}"
                 f"{', ...' if len(names) > 5 else ''}"
             )
             return
         lines = [f"{name}: {reason}" for name, reason in zip(names, faults.values())]
         if len(lines) > (shown := len(broken) + MOST_ORPHANS_NAMED):
             lines[shown:] = [f"and {len(lines) - shown} more like these"]
+        count = f"{len(faults)} of the {total} files" if self._stores else f"{len(faults)} files"
         raise InputError(
-            f"{len(faults)} of the {total} images in {self.folder} cannot be used:"
+            f"{count} in {self.folder} cannot be used:"
             + "".join(f"\n  {line}" for line in lines)
             + "\nMend or remove them, or go on without them with skip_broken=True." * enough
         )
@@ -179,9 +180,12 @@ class BaseDataModule(LightningDataModule):
         with seeded(self._seed(), "batch", *position, device=trainer.strategy.root_device):
             return self.augment(batch)
 
+    def training_names(self) -> list[str]:
+        return [name for table in self.splits["train"].tables for name in table.names]
+
     def state_dict(self) -> dict[str, Any]:
         """What training saw: to notice changes at resume, and for `pl-gans evaluate` to repeat."""
-        names = [name for table in self.splits["train"].tables for name in table.names]
+        names = self.training_names()
         return {"images": hashlib.sha256(json.dumps(names).encode()).hexdigest(), **self.settings()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

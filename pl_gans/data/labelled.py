@@ -1,16 +1,16 @@
 """The DataModule for images with a class, or with attributes."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 import torch
 from lightning.pytorch.utilities import rank_zero_warn
 
 from pl_gans.data.images import ImageDataModule
-from pl_gans.data.layouts import name_key, other_folders, split_folders, stem_key
+from pl_gans.data.layouts import by_split_folder, name_key, other_folders, split_folders
+from pl_gans.data.pairing import NameIndex
 from pl_gans.data.tables import Column, Split, Table, complete_splits
 from pl_gans.errors import InputError, require_share
 from pl_gans.media.attributes import read_attributes
@@ -50,7 +50,7 @@ class LabelledImageDataModule(ImageDataModule):
         folders = split_folders(self.folder)
         classes = other_folders(folders["train"])
         if path := self._table_file(len(classes) > 1):
-            tables = self._by_attributes(path, folders)
+            tables = self._by_attributes(path)
         elif self.attributes:
             raise InputError(f"`attributes` needs a table, and none was found in {self.root}.")
         else:
@@ -94,7 +94,7 @@ class LabelledImageDataModule(ImageDataModule):
             tables[split] = table.take(np.flatnonzero(rows >= 0))
         return tables
 
-    def _by_attributes(self, path: Path, folders: dict[str, Path]) -> dict[str, Table]:
+    def _by_attributes(self, path: Path) -> dict[str, Table]:
         listed = read_attributes(path, self.attributes)
         self._facts = {"labels": listed.names, "kind": "attributes"}
         pictures = find_pictures(self.folder, self.shows_progress)
@@ -109,27 +109,14 @@ class LabelledImageDataModule(ImageDataModule):
             torch.tensor(listed.values).float(), np.array([rows[name] for name in store.names], int)
         )
         table = Table(store.names, {"image": Column.of(store), "label": labels})
-        splits = np.full(len(table), "train")
-        for split, folder in folders.items():
-            splits[[name.startswith(f"{folder.name}/") for name in table.names]] = split
-        return {split: table.take(np.flatnonzero(splits == split)) for split in {"train", *splits}}
+        return by_split_folder(table)
 
     def _match(self, files: list[str], pictures: list[Picture], table: Path) -> dict[str, int]:
-        """Each listed picture's row. A row may leave out leading folders, and the extension."""
-        known = defaultdict(list)
-        for picture in pictures:
-            for key in {name_key(picture.name), stem_key(picture.name)}:
-                parts = PurePosixPath(key).parts
-                for start in range(len(parts)):
-                    known["/".join(parts[start:])].append(picture.name)
-        rows: dict[str, int] = {}
+        """Each listed picture's row."""
+        index, rows = NameIndex(item.name for item in pictures), {}
         for row, file in enumerate(files):
-            matches = known.get(name_key(file), [])
-            matches = [name for name in matches if name_key(name) == name_key(file)] or matches
-            if len(matches) > 1:
-                raise InputError(f"{file} in {table} could be {matches[0]} or {matches[1]}.")
-            if matches:
-                rows[matches[0]] = row
+            if name := index.find(file):
+                rows[name] = row
             else:
                 self.note_orphan(self.folder / file.lstrip("/"), f"in {table.name}, but not found")
         return rows

@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
+from pl_gans.data.tables import Table
 from pl_gans.errors import InputError
 from pl_gans.media.scanning import subfolders
 
@@ -38,8 +41,7 @@ def _below(root: Path, relative: str) -> Path | None:
 
 def other_folders(root: Path) -> list[str]:
     """The subfolders that are not splits."""
-    splits = [name for names in _SPLITS.values() for name in names]
-    return [name for name in subfolders(root) if name.casefold() not in splits]
+    return [name for name in subfolders(root) if not split_of(name)]
 
 
 def split_folders(root: Path, domain: str | None = None) -> dict[str, Path]:
@@ -121,3 +123,17 @@ def _resolution_pairs(root: Path, scale: int) -> dict[str, tuple[Path, Path | No
                     raise InputError(f"{root} has several folders of photos. Give one as root.")
                 found[split] = root / name, small
     return found
+
+
+def split_of(name: str) -> str | None:
+    """The split that a folder or a list of this name stands for."""
+    return next((split for split, names in _SPLITS.items() if name.casefold() in names), None)
+
+
+def by_split_folder(table: Table, listed: Mapping[str, str] = {}) -> dict[str, Table]:
+    """Divide rows by the split `listed` for them, or else by a folder in their names."""
+    folders = (filter(None, map(split_of, name.split("/")[:-1])) for name in table.names)
+    splits = [listed.get(name) or next(found, "train") for name, found in zip(table.names, folders)]
+    return {
+        split: table.take(np.flatnonzero(np.array(splits) == split)) for split in {"train", *splits}
+    }

@@ -48,13 +48,19 @@ class Position(NamedTuple):
 
 
 class Source(Protocol):
-    """What the loaders read."""
+    """What `StepLoader` reads."""
 
     def __len__(self) -> int:
         """The number of items in an epoch."""
 
     def draw(self, position: Position) -> dict[str, Any]:
         """A training batch."""
+
+
+class OrderedSource(Protocol):
+    """What `OrderedLoader` reads."""
+
+    def __len__(self) -> int: ...
 
     def gather(self, indices: np.ndarray) -> dict[str, Any]:
         """These items, with nothing random about them."""
@@ -128,7 +134,7 @@ class OrderedLoader:
     A rank that would get no batch repeats an early one, since Lightning skips its hooks otherwise.
     """
 
-    def __init__(self, source: Source, batch_size: int) -> None:
+    def __init__(self, source: OrderedSource, batch_size: int) -> None:
         self.source, self.batch_size = source, batch_size
 
     def _starts(self) -> range:

@@ -1,14 +1,46 @@
-"""Matches the files of two folders by name."""
+"""Matches files by name: with those of another folder, or with the entries of a list."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pl_gans.data.layouts import stem_key
+from pl_gans.data.layouts import name_key, stem_key
 from pl_gans.data.tables import Column, Table
 from pl_gans.errors import InputError
 from pl_gans.media.store import ImageStore
+
+
+class NameIndex:
+    """Finds relative paths by entries that may lack the extension or have more or fewer folders."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._known: dict[str, list[str]] = defaultdict(list)
+        self._whole: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            for key in {name_key(name).casefold(), stem_key(name).casefold()}:
+                self._whole[key].append(name)
+                for ending in _endings(key):
+                    self._known[ending].append(name)
+
+    def matches(self, entry: str) -> list[str]:
+        """The paths that end with `entry`, or with which it ends."""
+        entry = name_key(entry)
+        whole, *shorter = _endings(entry.casefold())
+        found = self._known.get(whole) or next(filter(None, map(self._whole.get, shorter)), [])
+        exact = [name for name in found if entry in (name_key(name), stem_key(name))]
+        return exact or found
+
+    def find(self, entry: str) -> str | None:
+        if len(found := self.matches(entry)) > 1:
+            raise InputError(f"{entry} could be {found[0]} or {found[1]}. Name its folder too.")
+        return found[0] if found else None
+
+
+def _endings(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def pair_up(

@@ -43,14 +43,16 @@ class Table:
         }
         return Table([self.names[index] for index in indices], columns)
 
-    def hold_out(self, share: float) -> tuple["Table", "Table"]:
+    def hold_out(
+        self, share: float, fewest: int = FEWEST_TO_SPLIT, least: int = 2
+    ) -> tuple["Table", "Table"]:
         """The rest and about `share` of the rows; both are the whole where none can be spared.
 
         The choice follows the names, so it needs no seed and barely moves when files are added.
         """
-        if not share or len(self) < FEWEST_TO_SPLIT:
+        if not share or len(self) < fewest:
             return self, self
-        count = min(MOST_HELD_OUT, len(self) - 1, max(2, round(share * len(self))))
+        count = min(MOST_HELD_OUT, len(self) - 1, max(least, round(share * len(self))))
         keys = [hashlib.sha256(name.encode(errors="replace")).digest() for name in self.names]
         order = np.argsort(keys)
         return self.take(np.sort(order[count:])), self.take(np.sort(order[:count]))

@@ -1,6 +1,6 @@
 """Spectrally normalised convolutions that keep maps, kernels and gradients channels-last."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -49,6 +49,20 @@ class SpectralLayer(nn.Module):
         self.bias: nn.Parameter | None = None
         self.register_buffer("singular_vector", F.normalize(torch.randn(outputs), dim=0))
 
+    def by_output(self) -> Tensor:
+        """A view of `weight` with one row for each output channel."""
+        return self.weight.flatten(0, 2).T if self.transposed else self.weight.flatten(1)
+
+    def with_bias(self) -> Self:
+        """Give the layer a bias, which starts at 0."""
+        self.bias = nn.Parameter(self.weight.new_zeros(len(self.by_output())))
+        return self
+
+    def unnormalized(self) -> Self:
+        """Use the weight as it is, keeping only the layer's faster arithmetic."""
+        self.singular_vector = None
+        return self
+
     def kernel(self, gain: float = 1) -> Tensor:
         """The normalised weight times `gain`, laid out like `weight`."""
         if self.singular_vector is None:
@@ -72,7 +86,7 @@ class SpectralLayer(nn.Module):
     def converge(self, iterations: int = 20) -> None:
         """Fit the singular vector to a weight that was changed from outside, as by averaging."""
         assert self.singular_vector is not None
-        matrix = self.weight.flatten(0, 2).T if self.transposed else self.weight.flatten(1)
+        matrix = self.by_output()
         for _ in range(iterations):
             self.singular_vector.copy_(F.normalize(matrix @ (self.singular_vector @ matrix), dim=0))
 
@@ -83,7 +97,10 @@ class SpectralLayer(nn.Module):
         if scale is not None:
             kernel = kernel * (scale if self.transposed else scale.view(-1, 1, 1, 1))
         self.weight = nn.Parameter(kernel, requires_grad=False)
-        self.bias = None if shift is None else nn.Parameter(shift, requires_grad=False)
+        if scale is not None and shift is not None:
+            self.bias = nn.Parameter(
+                shift if self.bias is None else self.bias * scale + shift, False
+            )
         self.singular_vector = None
 
 

@@ -1,15 +1,14 @@
 """Reads a table of yes-or-no attributes: CelebA's list, or a CSV file from a spreadsheet."""
 
-import csv
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from pl_gans.errors import InputError
-from pl_gans.media.reading import READABLE, UNREADABLE
+from pl_gans.media.text import Row, names_image, read_rows
 
 CELEBA_ATTRIBUTES = ("Black_Hair", "Blond_Hair", "Brown_Hair", "Male", "Young")
 _FLAGS = {
@@ -17,11 +16,6 @@ _FLAGS = {
     for sign, digit in (("", "1"), ("+", "1"), ("-", "1"), ("", "0"))
     for decimals in ("", ".0", ",0", ".00", ",00")
 } | {"true": True, "false": False, "yes": True, "no": False, "\N{MINUS SIGN}1": False}
-_SUFFIXES = tuple(READABLE | UNREADABLE)
-# Enough lines to get past any titles, and to see which separator the rows use.
-_SAMPLE_LINES = 200
-
-Row = tuple[int, list[str]]
 
 
 class Attributes(NamedTuple):
@@ -38,53 +32,22 @@ def read_attributes(path: Path, chosen: Sequence[str] | None = None) -> Attribut
     Cells are separated by commas, semicolons, tabs or spaces, and hold 1 and -1, 1 and 0, or true
     and false. The names stand in the last row before the first file; earlier rows are ignored.
     """
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    try:
-        separator = max(",;\t ", key=lambda mark: _evidence(lines, mark))
-        rows = _rows(lines, separator)
-        header, first = _header(path, rows)
-        place = next((index for index, cell in enumerate(first[1]) if _is_file(cell)), None)
-        if place is None:
-            place = next(iter([index for index, name in enumerate(header) if name]), 0)
-            place = 0 if first[1][place].lower() in _FLAGS else place
-        columns = _columns(path, header, place, chosen)
-        found: dict[str, bytes] = {}
-        for number, cells in chain([first], rows):
-            if cells == header:  # Tables that were joined repeat their names.
-                continue
-            flags = _flags(f"{path}, line {number}", header, cells, [place, *columns])
-            if found.setdefault(cells[place], flags) != flags:
-                raise InputError(f"{path}, line {number}: {cells[place]} has other values above.")
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read as a table: {error}.") from error
+    rows = read_rows(path, lambda cells: sum(cell.lower() in _FLAGS for cell in cells))
+    header, first = _header(path, rows)
+    place = next((index for index, cell in enumerate(first[1]) if names_image(cell)), None)
+    if place is None:
+        place = next((index for index, name in enumerate(header) if name), 0)
+        place = 0 if first[1][place].lower() in _FLAGS else place
+    columns = _columns(path, header, place, chosen)
+    found: dict[str, bytes] = {}
+    for number, cells in chain([first], rows):
+        if cells == header:  # Tables that were joined repeat their names.
+            continue
+        flags = _flags(f"{path}, line {number}", header, cells, [place, *columns])
+        if found.setdefault(cells[place], flags) != flags:
+            raise InputError(f"{path}, line {number}: {cells[place]} has other values above.")
     values = np.frombuffer(b"".join(found.values()), bool).reshape(len(found), -1)
     return Attributes([header[index] for index in columns], list(found), values)
-
-
-def _rows(lines: list[str], separator: str) -> Iterator[Row]:
-    """The non-empty rows with their line numbers, without empty cells at their ends."""
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield reader.line_num, cells
-
-
-def _evidence(lines: list[str], separator: str) -> int:
-    sample = [*islice(filter(str.strip, lines), _SAMPLE_LINES)]
-    rows = (cells for _, cells in _rows(sample, separator) if len(cells) > 1)
-    return sum(cell.lower() in _FLAGS for cells in rows for cell in cells)
-
-
-def _is_file(cell: str) -> bool:
-    return cell.lower().endswith(_SUFFIXES)
 
 
 def _header(path: Path, rows: Iterator[Row]) -> tuple[list[str], Row]:
@@ -92,12 +55,12 @@ def _header(path: Path, rows: Iterator[Row]) -> tuple[list[str], Row]:
     header: list[str] = []
     for number, cells in rows:
         flags = sum(cell.lower() in _FLAGS for cell in cells)
-        if flags and len(cells) > 1 and (any(map(_is_file, cells)) or 2 * flags >= len(cells)):
+        if flags and len(cells) > 1 and (any(map(names_image, cells)) or 2 * flags >= len(cells)):
             if not header:
                 raise InputError(f"{path} needs a row of attribute names above line {number}.")
             # CelebA's list has no name for its column of files.
             return [""] * (len(cells) == len(header) + 1) + header, (number, cells)
-        if any(map(_is_file, cells)) and header and len(cells) >= len(header) > 1:
+        if any(map(names_image, cells)) and header and len(cells) >= len(header) > 1:
             break
         header = cells
     raise InputError(

@@ -20,6 +20,7 @@ from pl_gans.transforms import ImageSize, as_size
 Color = tuple[int, int, int]
 Fit = Literal["crop", "pad", "stretch"]
 Half = Literal["left", "right"]
+Box = tuple[int, int, int, int]
 
 WHITE = (255, 255, 255)
 PIXEL_LIMIT = 250_000_000
@@ -70,6 +71,7 @@ def read_image(
     background: Color = WHITE,
     half: Half | None = None,
     nearest: bool = False,
+    box: Box | None = None,
 ) -> Tensor:
     """Read a file as uint8, `channels` x H x W: upright, in sRGB, 16-bit values scaled down.
 
@@ -81,6 +83,7 @@ def read_image(
         background: What shows through transparency and fills padding, below 4 channels.
         half: Read only this half of a side-by-side pair.
         nearest: Resize without blending colours, as a map of classes needs.
+        box: Read only this (left, top, right, bottom), as far as it lies within the image.
 
     Raises:
         UnreadableImageError: If the file is damaged, in another format or over `PIXEL_LIMIT`.
@@ -94,7 +97,7 @@ def read_image(
         with _opened(path) as file:
             if file.width * file.height > PIXEL_LIMIT:
                 raise ValueError(f"{file.width}x{file.height} is over {PIXEL_LIMIT:,} pixels")
-            image = _decode(file, target, fit, half, nearest)
+            image = _decode(file, target, fit, half, nearest, box)
     except UnidentifiedImageError:
         raise UnreadableImageError(path, "not an image in a format that can be read") from None
     except (FileNotFoundError, MemoryError):
@@ -130,10 +133,15 @@ def check_reading(channels: int, fit: str) -> None:
 
 
 def _decode(
-    file: Image.Image, target: tuple[int, int] | None, fit: Fit, half: Half | None, nearest: bool
+    file: Image.Image,
+    target: tuple[int, int] | None,
+    fit: Fit,
+    half: Half | None,
+    nearest: bool,
+    box: Box | None,
 ) -> Image.Image:
     """An L, RGB or RGBA image of the `target` (width, height), or within it for "pad"."""
-    if target and not nearest:
+    if target and not (nearest or box):
         # JPEG can skip detail while decoding. Twice the need leaves the filter room to work.
         file.draft(None, ((4 if half else 2) * max(target),) * 2)
     profile = file.info.get("icc_profile")
@@ -143,6 +151,8 @@ def _decode(
     # Viewers shrug off damaged metadata; `ImageOps.exif_transpose` rewrites it all, and fails.
     with suppress(Exception):
         image = image.transpose(_UPRIGHT[file.getexif()[ExifTags.Base.Orientation]])
+    if box:
+        image = image.crop((max(0, box[0]), max(0, box[1]), *map(min, box[2:], image.size)))  # type: ignore[arg-type]
     if half:
         left = 0 if half == "left" else image.width - image.width // 2
         image = image.crop((left, 0, left + image.width // 2, image.height))

@@ -1,15 +1,16 @@
-"""Finds the pictures in a folder tree."""
+"""Finds the pictures and other files in a folder tree."""
 
 import os
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
 
 from pl_gans.errors import InputError
 from pl_gans.files import RUN_MARK, PathLike
-from pl_gans.media.reading import READABLE, UNREADABLE, is_image
+from pl_gans.media.reading import READABLE, UNREADABLE, Box, is_image
 
 # Besides hidden names: archive and NAS litter, and logged sample grids.
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lightning_logs"})
@@ -17,12 +18,16 @@ _SUFFIXES = READABLE | UNREADABLE
 
 
 class Picture(NamedTuple):
-    """A file's path below the root, and what changes when it is edited or replaced."""
+    """A file's path below the root, and what changes when it is edited or replaced.
+
+    A `box` limits which part of it is read.
+    """
 
     name: str
     size: int
     modified: int
     changed: int
+    box: Box | None = None
 
 
 def existing_folder(root: PathLike) -> Path:
@@ -43,30 +48,40 @@ def _is_litter(entry: os.DirEntry[str]) -> bool:
     return entry.name.startswith(".") or entry.name in _LITTER
 
 
-def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
-    """Every picture below `root`, readable or not, sorted by name. Links are followed once."""
-    root = existing_folder(root)
-    pictures, visited, waiting = [], set(), deque([(str(root), "")])
-    with tqdm(desc="Scanning", unit=" files", delay=1, leave=False, disable=not progress) as bar:
-        while waiting:
-            folder, prefix = waiting.popleft()
-            real = os.path.realpath(folder)
-            if real in visited or (prefix and os.path.exists(os.path.join(folder, RUN_MARK))):
+def _walk(root: PathLike) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each file and its path below `root`. Links are followed once, and runs are left out."""
+    visited, waiting = set(), deque([(str(existing_folder(root)), "")])
+    while waiting:
+        folder, prefix = waiting.popleft()
+        real = os.path.realpath(folder)
+        if real in visited or (prefix and os.path.exists(os.path.join(folder, RUN_MARK))):
+            continue
+        visited.add(real)
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if _is_litter(entry):
                 continue
-            visited.add(real)
-            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-                if _is_litter(entry):
-                    continue
-                if entry.is_dir():
-                    waiting.append((entry.path, f"{prefix}{entry.name}/"))
-                elif _is_picture(entry):
-                    facts = entry.stat(follow_symlinks=entry.is_file())
-                    times = facts.st_mtime_ns, facts.st_ctime_ns
-                    pictures.append(Picture(prefix + entry.name, facts.st_size, *times))
-                    bar.update()
+            if entry.is_dir():
+                waiting.append((entry.path, f"{prefix}{entry.name}/"))
+            else:
+                yield prefix + entry.name, entry
+
+
+def find_files(root: PathLike, suffixes: tuple[str, ...]) -> list[str]:
+    """The sorted paths below `root` with one of these lower-case suffixes, in any letter case."""
+    return sorted(name for name, _ in _walk(root) if name.lower().endswith(suffixes))
+
+
+def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
+    """Every picture below `root`, readable or not, sorted by name."""
+    pictures = []
+    options: dict[str, Any] = {"delay": 1, "leave": False, "disable": not progress}
+    for name, entry in tqdm(_walk(root), "Scanning", unit=" files", **options):
+        if _is_picture(entry):
+            facts = entry.stat(follow_symlinks=entry.is_file())
+            pictures.append(Picture(name, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
     if not pictures:
         raise InputError(
-            f"There are no images in {root} or its subfolders. Looked for "
+            f"There are no images in {Path(root).expanduser()} or its subfolders. Looked for "
             f"{' '.join(sorted(READABLE))}."
         )
     return sorted(pictures)

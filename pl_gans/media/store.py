@@ -123,7 +123,8 @@ class ImageStore:
             if not path.is_file():
                 return "a broken link, or not a regular file"
             try:
-                return read_image(path, **vars(self.reading)).permute(1, 2, 0).contiguous().numpy()
+                image = read_image(path, box=picture.box, **vars(self.reading))
+                return image.permute(1, 2, 0).contiguous().numpy()
             except UnreadableImageError as error:
                 return error.reason
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,10 @@ from pl_gans.transforms import resize
 
 
 class Images(NamedTuple):
-    """`length` images, of which `read(indices)` gives any as uint8 N x C x H x W."""
+    """`length` images, of which `read(indices)` gives any as uint8 N x C x H x W.
+
+    It also serves for what goes with images, such as labels and captions.
+    """
 
     length: int
     read: Callable[[np.ndarray], Tensor]
@@ -52,13 +56,17 @@ class Images(NamedTuple):
         def read(indices: np.ndarray) -> Tensor:
             ours = indices < self.length
             parts = (self, indices[ours]), (other, indices[~ours] - self.length)
-            return torch.cat([images.read(rows) for images, rows in parts if len(rows)])
+            return _join([images.read(rows) for images, rows in parts if len(rows)])
 
         return Images(self.length + other.length, read)
 
-    def whole(self) -> Tensor:
+    def whole(self) -> Any:
         starts = range(0, self.length, 256)
-        return torch.cat([self.read(np.arange(at, min(at + 256, self.length))) for at in starts])
+        return _join([self.read(np.arange(at, min(at + 256, self.length))) for at in starts])
+
+
+def _join(parts: list[Any]) -> Any:
+    return torch.cat(parts) if isinstance(parts[0], Tensor) else [*chain.from_iterable(parts)]
 
 
 class Comparison(NamedTuple):

@@ -46,10 +46,12 @@ class ImageModule(GANModule):
     Attributes:
         image_shapes: The (channels, height, width) of each image in a batch, by key.
         input_method: The method that `pl-gans generate --input` calls on each file.
+        text_method: The one that it calls for `--text`.
     """
 
     image_shapes: Mapping[str, Shape]
     input_method: ClassVar[str | None] = None
+    text_method: ClassVar[str | None] = None
 
     def card(self) -> Card:
         raise NotImplementedError
@@ -89,7 +91,7 @@ class ImageModule(GANModule):
 
     def prepare_batch(self, batch: Batch) -> Batch:
         if self.trainer.training:
-            shapes = {key: getattr(value, "shape", ())[1:] for key, value in batch.items()}
+            shapes = {key: getattr(value, "shape", ())[1:][-3:] for key, value in batch.items()}
             self.check_image_shapes(shapes, "the training data")
         batch = super().prepare_batch(batch)
         keys = batch.keys() & self.image_shapes

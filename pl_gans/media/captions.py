@@ -1,0 +1,107 @@
+"""Reads tables of captions, and the boxes of the CUB birds."""
+
+import json
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from pl_gans.errors import InputError
+from pl_gans.media.reading import Box
+from pl_gans.media.text import names_image, read_rows, read_text
+
+_USUAL_COLUMNS = ("caption", "captions", "text", "prompt", "description", "comment")
+
+
+def read_captions(
+    path: Path, column: str | None, is_picture: Callable[[str], bool]
+) -> Iterator[tuple[str, str]]:
+    """(file, caption) for each caption of a CSV or JSON Lines file. Empty ones are included."""
+    if path.suffix.lower() == ".jsonl":
+        return _from_json_lines(path, column)
+    return _from_table(path, column, lambda cell: names_image(cell) or is_picture(cell))
+
+
+def _caption_column(path: Path, names: list[str], column: str | None) -> int:
+    folded = [name.casefold() for name in names]
+    usual = [index for index, name in enumerate(folded) if name in _USUAL_COLUMNS]
+    found = [index for index, name in enumerate(names) if name == column] if column else usual
+    found = found or ([] if column else [index for index, name in enumerate(names) if name])
+    if len(found) != 1:
+        raise InputError(
+            f"Choose the captions of {path} with caption_column, from: "
+            f"{', '.join(filter(None, names)) or 'a row of names, which it lacks'}."
+        )
+    return found[0]
+
+
+def _from_json_lines(path: Path, column: str | None) -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            record = dict(json.loads(line))
+            file = str(record.pop("file_name"))
+        except (ValueError, TypeError, KeyError) as error:
+            raise InputError(
+                f"{path}, line {number}: not a JSON object with a 'file_name'."
+            ) from error
+        if record and not column:
+            column = list(record)[_caption_column(path, list(record), None)]
+        value = record.get(column) or ""
+        for caption in value if isinstance(value, list) else [value]:
+            if not isinstance(caption, str):
+                raise InputError(f"{path}, line {number}: {column} is not text.")
+            yield file, caption
+
+
+def _from_table(
+    path: Path, column: str | None, is_file: Callable[[str], bool]
+) -> Iterator[tuple[str, str]]:
+    rows = read_rows(path, lambda cells: any(map(is_file, cells)), "\t;,|")
+    header: list[str] = []
+    for first in rows:
+        cells = first[1]
+        if places := [index for index, cell in enumerate(cells) if is_file(cell)]:
+            break
+        header = cells
+    else:
+        raise InputError(f"No row of {path} names an image.")
+    place = next((index for index in places if names_image(cells[index])), places[0])
+    if len(header) < 2:  # No names, or only a title.
+        header = ["", "caption"][:: -1 if place else 1] if len(cells) < 3 else []
+    names = [name * (index != place) for index, name in enumerate(header)]
+    chosen = _caption_column(path, names, column)
+    for number, cells in chain([first], rows):
+        if cells == header:  # Tables that were joined repeat their names.
+            continue
+        if len(cells) > len(header) > chosen + 1:
+            raise InputError(f"{path}, line {number} has more cells than there are columns.")
+        cells = cells + [""] * (len(header) - len(cells))
+        if not cells[place]:
+            raise InputError(f"{path}, line {number} names no file.")
+        # Commas in a last column that nobody quoted.
+        yield cells[place], " ".join([cells[chosen], *cells[len(header) :]])
+
+
+def read_boxes(folder: Path) -> dict[str, Box]:
+    """By path below `images/`: a square, 1.5 times the longer side of each bird's box."""
+    try:
+        names, boxes = (
+            dict(
+                line.split(maxsplit=1)
+                for line in read_text(folder / name).split("\n")
+                if line.strip()
+            )
+            for name in ("images.txt", "bounding_boxes.txt")
+        )
+        squares = {}
+        for key, name in names.items():
+            left, top, width, height = (int(float(value)) for value in boxes[key].split())
+            x, y, reach = left + width // 2, top + height // 2, int(0.75 * max(width, height))
+            squares[name.strip()] = x - reach, y - reach, x + reach, y + reach
+    except (ValueError, KeyError) as error:
+        raise InputError(
+            f"In {folder}, images.txt must have lines of 'id path', and bounding_boxes.txt a line "
+            f"of 'id x y width height' for each ({error})."
+        ) from error
+    return squares

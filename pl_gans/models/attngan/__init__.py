@@ -1,0 +1,1 @@
+"""Text to image: the DAMSM matching model, and the AttnGAN that builds on it."""

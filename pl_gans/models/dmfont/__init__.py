@@ -1,0 +1,1 @@
+"""DM-Font: a whole font from a few glyphs."""

@@ -1,0 +1,172 @@
+"""DM-Font's training step."""
+
+from functools import partial
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pl_gans.core.batches import Batch
+from pl_gans.errors import InputError, require_at_least, require_choice
+from pl_gans.layers import eval_view
+from pl_gans.losses import hinge_discriminator, wasserstein_generator
+from pl_gans.media.scripts import load_script
+from pl_gans.models.dmfont import networks
+from pl_gans.models.dmfont.writing import FontWriting, decode
+from pl_gans.transforms import ImageSize, as_size
+
+
+class DMFontModule(FontWriting):
+    """DM-Font (Cha et al., ECCV 2020): every glyph of a font from a few that show its components.
+
+    The networks are built once the script, fonts and characters are known: from the DataModule or
+    from saved weights. Departures from the paper: every episode has the same number of targets,
+    and the average takes its batch statistics from the live generator.
+
+    Args:
+        image_size: The side of a glyph: 32, 64, 128 or 256.
+        width: The base channel count of all networks.
+        adversarial_weight: The weight of the generator's adversarial term.
+        feature_weight: That of matching the discriminator's maps of the true glyph.
+        pixel_weight: That of the mean absolute error.
+        classification_weight: That of naming the references' components.
+        generated_classification_weight: That of naming the components of generated glyphs.
+        second_pass: The encoder that reads those: the "live" one, frozen, or the "averaged" one.
+        average_decay: The decay of the averaged generator, once warmed up.
+        compiled: Compile the networks, which needs a C++ compiler.
+        micro_batches: Split each batch into this many parts and add up their gradients.
+        seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
+        optimization: Changes to the recipe (Adam, betas (0, 0.9)), by optimizer: "generator" and
+            "classifier" at 2e-4, and "discriminator" at 8e-4.
+    """
+
+    family = "dmfont"
+    structure = ("image_size", "width")
+
+    def __init__(
+        self,
+        image_size: ImageSize = 128,
+        width: int = 32,
+        adversarial_weight: float = 1.0,
+        feature_weight: float = 1.0,
+        pixel_weight: float = 0.1,
+        classification_weight: float = 0.1,
+        generated_classification_weight: float = 0.1,
+        second_pass: Literal["live", "averaged"] = "live",
+        average_decay: float = 0.999,
+        compiled: bool = False,
+        micro_batches: int = 1,
+        seed: int | None = None,
+        optimization: dict[str, dict[str, Any]] | None = None,
+    ) -> None:
+        super().__init__(compiled, micro_batches, seed, optimization)
+        self.save_hyperparameters()
+        require_choice(
+            "image_size", as_size(image_size), [(side, side) for side in (32, 64, 128, 256)]
+        )
+        require_choice("second_pass", second_pass, ("live", "averaged"))
+        require_at_least(1, width=width)
+        self.weights = {
+            "adversarial": adversarial_weight,
+            "feature": feature_weight,
+            "pixel": pixel_weight,
+            "classification": classification_weight,
+            "generated_classification": generated_classification_weight,
+        }
+        require_at_least(0, **{f"{name}_weight": value for name, value in self.weights.items()})
+        self.side, self.width = as_size(image_size)[0], width
+        self.second_pass, self.average_decay = second_pass, average_decay
+        self.image_shapes = dict.fromkeys(("references", "targets"), (1, self.side, self.side))
+        self.validation_metric = "val/ssim", "max"
+
+    def build_networks(self, script: Any, fonts: list[str], characters: list[str]) -> None:  # type: ignore[override]
+        if isinstance(script, str):  # A saved model's word is never taken as a path.
+            require_choice("script", script, ("korean", "thai"))
+        self.script = load_script(script)
+        shape, slots, components = (
+            (self.side, self.width),
+            self.script.slots,
+            len(self.script.components),
+        )
+        self.generator = nn.ModuleDict(
+            {
+                "encoder": networks.Encoder(*shape, slots),
+                "memory": networks.PersistentMemory(*shape, components),
+                "decoder": networks.Decoder(*shape, slots),
+            }
+        )
+        self.discriminator = networks.Discriminator(self.width, len(fonts), len(characters))
+        self.classifier = networks.Classifier(self.width, components)
+        self.averaged_generator = self.add_average(self.generator, self.average_decay)
+        self.add_optimizer("discriminator", self.discriminator, lr=8e-4, betas=(0, 0.9))
+        self.add_optimizer("generator", self.generator, lr=2e-4, betas=(0, 0.9))
+        self.add_optimizer("classifier", self.classifier, lr=2e-4, betas=(0, 0.9))
+
+    def train_batch(self, batch: Batch) -> None:
+        real, addresses = batch["targets"].flatten(0, 1), batch["target_components"].flatten(0, 1)
+        labels = (
+            batch["font"][:, None].expand_as(batch["characters"]).flatten(),
+            batch["characters"].flatten(),
+        )
+        written = self.generator["encoder"](batch["references"].flatten(0, 1))
+        recalled = networks.recall(
+            written, batch["reference_components"], batch["target_components"]
+        )
+        fake = decode(self.generator, recalled, addresses).to(real.dtype)
+
+        with self.updating("discriminator") as minimize:
+            real_logits, real_maps = self.discriminator(real, *labels)
+            fake_logits, _ = self.discriminator(fake.detach(), *labels)
+            # Twice the mean, for the sum over the two logits.
+            minimize(adversarial=2 * hinge_discriminator(real_logits, fake_logits))
+
+        with self.updating("generator", "classifier") as minimize:
+            if self.weights["generated_classification"]:
+                # Neither reader may learn from this term, or the two could agree on a cheat.
+                with self.frozen(self.generator["encoder"], self.classifier):
+                    term = self._classification(self._second_encoder(fake).main, addresses)
+                # The memory's forward pass also serves the other terms, so it is held only now.
+                with self.frozen(self.generator["memory"]):
+                    minimize(True, **self._weighted(generated_classification=term))
+            fake_logits, fake_maps = self.discriminator(fake, *labels)
+            gaps = [
+                F.l1_loss(ours, theirs.detach()).float()
+                for ours, theirs in zip(fake_maps, real_maps)
+            ]
+            minimize(
+                **self._weighted(
+                    adversarial=2 * wasserstein_generator(fake_logits),
+                    feature=torch.stack(gaps).mean(),
+                    pixel=F.l1_loss(fake, real),
+                    classification=self._classification(
+                        written.main, batch["reference_components"]
+                    ),
+                )
+            )
+
+    def _weighted(self, **terms: Tensor) -> dict[str, Tensor]:
+        return {name: self.weights[name] * term for name, term in terms.items()}
+
+    def _classification(self, main: Tensor, addresses: Tensor) -> Tensor:
+        return F.cross_entropy(self.classifier(main).float(), addresses.flatten())
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        source = self.generator if self.second_pass == "live" else self.averaged_generator
+        # Not as an attribute of its own, which would put its weights in checkpoints again.
+        self._second_encoder = partial(eval_view(source["encoder"]))
+        if (
+            self.compiled
+        ):  # Two backward passes share one graph, whose buffers must outlive the first.
+            import torch._functorch.config
+
+            torch._functorch.config.donated_buffer = False
+
+    def check_first_batch(self, batch: Batch) -> None:
+        super().check_first_batch(batch)
+        episodes, targets = batch["characters"].shape
+        if episodes // self.micro_batches * targets < 2:
+            raise InputError(
+                "DM-Font's batch norm needs at least 2 targets in a batch or micro-batch."
+            )
