@@ -1,15 +1,29 @@
 """Small drawn sets in each layout, and stand-in weights. All are beside the `photos` folder."""
 
 import shutil
+import unicodedata
+from itertools import product
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from safetensors.torch import save_file
 
+import pl_gans
 from pl_gans.data import draw_flowers
 
 VGG16 = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
+COLORS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
+SHAPES = ("circle", "square")
+# Three leading consonants, vowels and final consonants.
+SYLLABLES = {
+    unicodedata.normalize(
+        "NFC", "".join(map(chr, (0x1100 + lead, 0x1161 + vowel, 0x11A8 + end)))
+    ): (place)
+    for place, (lead, vowel, end) in zip(
+        product(range(3), repeat=3), product((0, 2, 3), (0, 4, 8), (0, 3, 7))
+    )
+}
 
 
 def write(path, pixels):
@@ -32,7 +46,36 @@ def draw_sets(parent):
                 write(parent / f"domains/{split}B" / path.name, negative)
             write(parent / "classes" / split / "xyz"[index % 3] / path.name, image)
     write_vgg(parent / "vgg.safetensors", [4] * 13)
+    for seed, split in enumerate(("train", "val")):
+        draw_shapes(parent / "shapes" / split, list(product(COLORS, SHAPES)) * 2, seed)
+    encoders = pl_gans.DAMSMModule(32, width=8, backbone="small", seed=0)
+    encoders.learn_vocabulary(["a", *COLORS, *SHAPES])
+    pl_gans.export(encoders, parent / "encoders")
+    for weight, (syllable, place) in product(range(1, 5), SYLLABLES.items()):
+        write(parent / f"glyphs/weight {weight}/{syllable}.png", glyph(place, weight))
     return photos
+
+
+def draw_shapes(folder, kinds, seed=0):
+    """One image on black, and its caption beside it, for each (colour, shape)."""
+    random = np.random.default_rng(seed)
+    for index, (color, shape) in enumerate(kinds):
+        image, (left, top) = Image.new("RGB", (40, 40)), random.integers(4, 12, 2)
+        pen = ImageDraw.Draw(image)
+        (pen.ellipse if shape == "circle" else pen.rectangle)(
+            (left, top, left + 24, top + 24), COLORS[color]
+        )
+        write(folder / f"{index}.png", image)
+        (folder / f"{index}.txt").write_text(f"A {color} {shape}.")
+    return folder
+
+
+def glyph(place, weight):
+    """A bar for each slot, in a row of its own and in the column of its component."""
+    pixels = np.full((32, 32), 255, np.uint8)
+    for row, column in enumerate(place):
+        pixels[3 + 10 * row : 9 + 10 * row, 3 + 10 * column : 4 + 10 * column + weight] = 0
+    return pixels
 
 
 def write_vgg(path, widths):

@@ -25,7 +25,7 @@ class Family:
     """A tiny version of a preset.
 
     `reaches` maps each logged loss term to the networks that it must train, and no others. `use`
-    gives a trained model's uint8 results. `lacks` names the checks that do not apply.
+    gives a trained model's results. `lacks` names the checks that do not apply.
     """
 
     kind: type
@@ -36,8 +36,15 @@ class Family:
     lacks: tuple = ()
 
     def tiny(self, photos):
-        vgg = {"backbone_weights": str(Path(photos).with_name("vgg.safetensors"))}
-        return {"seed": 1, "width": 2} | self.options | (vgg if self.source is CROPS else {})
+        """Options that are paths lie among the drawn sets."""
+        return {"seed": 1, "width": 2} | {
+            key: str(Path(photos).parent / value) if isinstance(value, Path) else value
+            for key, value in self.options.items()
+        }
+
+    @property
+    def optimizer(self):
+        return next(iter(self.reaches)).split("/")[0]
 
     def build(self, photos, **options):
         return self.kind(**self.tiny(photos) | options)
@@ -61,6 +68,12 @@ CROPS = Data(
 SINGLE = Data(
     pl_gans.SingleImageDataModule, "photos/00000.png", {"image_size": 24, "epoch_length": 3}
 )
+CAPTIONS = Data(pl_gans.CaptionedImageDataModule, "shapes")
+GLYPHS = Data(
+    pl_gans.FontDataModule,
+    "glyphs",
+    {"batch_size": 4, "image_size": 32, "episodes_per_epoch": 12, "validation_episodes": 4},
+)
 
 
 def terms(generator, discriminator=""):
@@ -80,10 +93,19 @@ def upscale(model):
     return model.upscale(pictures(2, 9, 14))
 
 
+def draw(model):
+    return model.draw(["a red circle", "blue square"], seed=2)
+
+
+def write(model):
+    return model.write("각난", dict(zip("간낙", pictures(2, 32, 32, 1))))
+
+
 SMALL = {"image_size": 32}
 LATENT = SMALL | {"latent_size": 8}
 BLOCK = SMALL | {"blocks": 1}
-UPSCALING = BLOCK | {"lpips": False}
+UPSCALING = BLOCK | {"lpips": False, "backbone_weights": Path("vgg.safetensors")}
+ENCODED = SMALL | {"encoders": Path("encoders")}
 FAMILIES = {
     "fastgan": Family(
         pl_gans.FastGANModule,
@@ -167,6 +189,39 @@ FAMILIES = {
         terms("adversarial reconstruction", "adversarial penalty"),
         sample,
         lacks=("fid", "micro-batches", "batches", "onnx"),
+    ),
+    "damsm": Family(
+        pl_gans.DAMSMModule,
+        SMALL | {"width": 8, "backbone": "small"},
+        CAPTIONS,
+        {f"text/{term}": {"text_encoder", "image_encoder"} for term in ("words", "sentence")},
+        lambda model: model.match(pictures(2, 33, 50), ["a red circle", "blue square"]),
+        lacks=("fid", "micro-batches", "onnx", "images"),
+    ),
+    "attngan": Family(
+        pl_gans.AttnGANModule,
+        ENCODED | {"blocks": 1},
+        CAPTIONS,
+        terms("adversarial kl matching", "adversarial"),
+        draw,
+        lacks=("micro-batches", "onnx"),
+    ),
+    "attngan-multiscale": Family(
+        pl_gans.AttnGANModule,
+        ENCODED | {"variant": "multiscale"},
+        CAPTIONS,
+        terms("adversarial matching", "adversarial"),
+        draw,
+        lacks=("micro-batches", "onnx"),
+    ),
+    "dmfont": Family(
+        pl_gans.DMFontModule,
+        SMALL,
+        GLYPHS,
+        terms("adversarial feature pixel generated_classification", "adversarial")
+        | {"generator/classification": {"generator", "classifier"}},
+        write,
+        lacks=("fid", "onnx"),
     ),
 }
 

@@ -48,16 +48,19 @@ class Witness(L.Callback):
         sys.addaudithook(audit)
         self.all_reduce, torch.distributed.all_reduce = torch.distributed.all_reduce, all_reduce
         run.strategy.model.register_comm_hook(None, forbid)
-        self.hook = model.generator.register_forward_pre_hook(
-            lambda _, inputs: self.seen["latents"].append(inputs[0])
+        self.hook = isinstance(model, pl_gans.FastGANModule) and (
+            model.generator.register_forward_pre_hook(
+                lambda _, inputs: self.seen["latents"].append(inputs[0])
+            )
         )
 
     def on_train_batch_end(self, run, model, outputs, batch, index):
-        self.seen["images"].append(next(iter(batch.values())))
+        self.seen["images"].append(next(filter(torch.is_tensor, batch.values())))
 
     def on_fit_end(self, run, model):
         torch.distributed.all_reduce = self.all_reduce
-        self.hook.remove()
+        if self.hook:
+            self.hook.remove()
         facts = {
             "weights": weights(model),
             "state": model.state_dict(),

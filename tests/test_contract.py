@@ -62,7 +62,7 @@ def watchers(family):
 @pytest.mark.parametrize("busy", [False, True], ids=["bare", "workers, previews and FID"])
 def test_resume_is_exact(family, photos, stop, busy):
     schedule = {"kind": "cosine", "end": 8, "warmup": 2}
-    options = {"optimization": {"generator": {"schedule": schedule, "gradient_noise": 0.01}}}
+    options = {"optimization": {family.optimizer: {"schedule": schedule, "gradient_noise": 0.01}}}
 
     def run(steps, resume=None, busy=busy, seed=1):
         data = family.data(photos, num_workers=2 * busy)
@@ -76,7 +76,7 @@ def test_resume_is_exact(family, photos, stop, busy):
 
 @pytest.mark.parametrize("stop", [2, 3, 6])
 def test_resume_keeps_the_count_of_epochs(family, photos, stop):
-    by_epoch = {"generator": {"schedule": {"kind": "linear", "unit": "epoch", "end": 3}}}
+    by_epoch = {family.optimizer: {"schedule": {"kind": "linear", "unit": "epoch", "end": 3}}}
     build = partial(family.build, photos, optimization=by_epoch)
     every_step = GANCheckpoint(every_n_steps=1, keep_last=None)
     straight = fit(build(), family.data(photos), max_epochs=3, callbacks=[every_step])
@@ -132,23 +132,24 @@ def test_each_loss_term_reaches_exactly_its_networks(family, photos):
     assert {f"loss/{term}" for term in reached} <= run.callback_metrics.keys()
 
 
-def check_that_every_network_trains(model, run, data):
-    model.setup = lambda stage, setup=model.setup: (setup(stage), before.update(weights(model)))
+def check_that_every_network_trains(family, model, run, data):
     before = {}
+    model.on_train_epoch_start = lambda: before.update(weights(model))
     run.fit(model, data)
     moved = {
         name.split(".")[0]
         for name, value in weights(model).items()
         if (value != before[name]).any()
     }
-    assert moved == {name.split(".")[0] for name in before}
+    averages = {name.split(".")[0] for name in before if name.startswith("averaged")}
+    assert moved == averages.union(*family.reaches.values())
     assert all(value.isfinite() for value in run.callback_metrics.values())
     assert not any(value for name, value in run.callback_metrics.items() if "skipped" in name)
 
 
 def test_bf16_trains_every_network(family, photos):
     run = trainer(2, precision="bf16-mixed")
-    check_that_every_network_trains(family.build(photos), run, family.data(photos))
+    check_that_every_network_trains(family, family.build(photos), run, family.data(photos))
 
 
 def test_micro_batches_train_every_network_or_are_refused(family, photos):
@@ -157,7 +158,7 @@ def test_micro_batches_train_every_network_or_are_refused(family, photos):
             family.build(photos, micro_batches=2)
     else:
         model = family.build(photos, micro_batches=2)
-        check_that_every_network_trains(model, trainer(2), family.data(photos))
+        check_that_every_network_trains(family, model, trainer(2), family.data(photos))
 
 
 @only(having("micro-batches"))
@@ -170,10 +171,8 @@ def test_more_micro_batches_than_samples_are_refused(family, photos):
 @only(representative(FAMILIES))
 def test_compiled_equals_eager(family, photos):
     results = []
-    plain = {
-        name: {"optimizer": "SGD", "lr": 0.01}
-        for name in {key.split("/")[0] for key in family.reaches}
-    }
+    trainer(1).fit(model := family.build(photos), family.data(photos))
+    plain = {name: {"optimizer": "SGD", "lr": 0.01} for name in model._updaters}
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
     for compiled in (False, True):
@@ -254,8 +253,11 @@ def test_validate_test_and_predict_are_repeatable_and_change_nothing(family, pho
     for stage in (run.validate, run.test):
         (scores,) = stage(model, data, verbose=False)
         assert scores and [scores] == stage(model, data, verbose=False)
-    images = torch.cat(run.predict(model, data))
-    assert images.dtype == torch.uint8 and len(images.unique(dim=0)) == len(data.splits["test"])
+    results = torch.cat(run.predict(model, data))
+    assert results.dtype == torch.uint8 or "images" in family.lacks
+    # An item of the fonts' test split is an episode from each of its three kinds.
+    count = len(data.splits["test"]) * (3 if model.family == "dmfont" else 1)
+    assert len(results.unique(dim=0)) == count
     assert_identical(model.state_dict(), before)
 
 
@@ -278,13 +280,14 @@ def test_limits_on_time_and_batches(family, photos):
 def test_a_second_fit_trains_on(family, photos):
     model, run = family.build(photos), trainer(2, enable_checkpointing=True)
     run.fit(model, family.data(photos))
-    first, before = run.checkpoint_callback.last_model_path, weights(model.generator)
+    first, before = run.checkpoint_callback.last_model_path, weights(model)
     run.fit_loop.epoch_loop.max_steps = 4
     run.fit(model, family.data(photos))
     assert saved_state(first)["step"] == 4
     second = fit(model.eval(), family.data(photos), 2)
-    assert second != first and saved_state(second)["step"] == 2 and model.generator.training
-    assert any((value != before[name]).any() for name, value in weights(model.generator).items())
+    assert second != first and saved_state(second)["step"] == 2
+    assert all(getattr(model, name).training for name in set().union(*family.reaches.values()))
+    assert any((value != before[name]).any() for name, value in weights(model).items())
 
 
 @only(having("fid"))
