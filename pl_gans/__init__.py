@@ -13,15 +13,18 @@ if TYPE_CHECKING:
     from pl_gans.data.image_folder import ImageFolderDataModule as ImageFolderDataModule
     from pl_gans.data.labelled import LabelledImageDataModule as LabelledImageDataModule
     from pl_gans.data.single_image import SingleImageDataModule as SingleImageDataModule
+    from pl_gans.data.speech import SpeechDataModule as SpeechDataModule
     from pl_gans.data.super_resolution import SuperResolutionDataModule as SuperResolutionDataModule
     from pl_gans.data.translation import PairedImageDataModule as PairedImageDataModule
     from pl_gans.data.translation import UnpairedImageDataModule as UnpairedImageDataModule
     from pl_gans.exporting import export as export
     from pl_gans.loading import load as load
+    from pl_gans.models.adain_vc.module import AdaINVCModule as AdaINVCModule
     from pl_gans.models.attngan.damsm import DAMSMModule as DAMSMModule
     from pl_gans.models.attngan.module import AttnGANModule as AttnGANModule
     from pl_gans.models.csd.module import CSDModule as CSDModule
     from pl_gans.models.cyclegan.module import CycleGANModule as CycleGANModule
+    from pl_gans.models.cyclegan_vc.module import CycleGANVCModule as CycleGANVCModule
     from pl_gans.models.dcgan.module import DCGANModule as DCGANModule
     from pl_gans.models.dmfont.module import DMFontModule as DMFontModule
     from pl_gans.models.fastgan.module import FastGANModule as FastGANModule
@@ -31,10 +34,12 @@ if TYPE_CHECKING:
     from pl_gans.models.stargan.module import StarGANModule as StarGANModule
 
 _HOMES = {
+    "AdaINVCModule": "models.adain_vc.module",
     "AttnGANModule": "models.attngan.module",
     "CSDModule": "models.csd.module",
     "CaptionedImageDataModule": "data.captioned",
     "CycleGANModule": "models.cyclegan.module",
+    "CycleGANVCModule": "models.cyclegan_vc.module",
     "DAMSMModule": "models.attngan.damsm",
     "DCGANModule": "models.dcgan.module",
     "DMFontModule": "models.dmfont.module",
@@ -48,6 +53,7 @@ _HOMES = {
     "SRGANModule": "models.srgan.module",
     "SinGANModule": "models.singan.module",
     "SingleImageDataModule": "data.single_image",
+    "SpeechDataModule": "data.speech",
     "StarGANModule": "models.stargan.module",
     "SuperResolutionDataModule": "data.super_resolution",
     "UnpairedImageDataModule": "data.translation",

@@ -15,7 +15,7 @@ from pl_gans.core.checkpoints import FORMAT_VERSION
 from pl_gans.core.saved import CONFIG, WEIGHTS
 from pl_gans.errors import InputError
 from pl_gans.files import PathLike
-from pl_gans.models.shared.images import Graph
+from pl_gans.models.shared.family import Graph
 
 # Half of one of the 255 steps between -1 and 1.
 ONNX_TOLERANCE = 1 / 255

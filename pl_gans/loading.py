@@ -11,9 +11,11 @@ from pl_gans.files import PathLike
 
 # A file names one of these, and never a path to import.
 FAMILIES = {
+    "adain-vc": "AdaINVCModule",
     "attngan": "AttnGANModule",
     "csd": "CSDModule",
     "cyclegan": "CycleGANModule",
+    "cyclegan-vc": "CycleGANVCModule",
     "damsm": "DAMSMModule",
     "dcgan": "DCGANModule",
     "dmfont": "DMFontModule",

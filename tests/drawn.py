@@ -5,6 +5,7 @@ import unicodedata
 from itertools import product
 
 import numpy as np
+import soundfile
 import torch
 from PIL import Image, ImageDraw, ImageOps
 from safetensors.torch import save_file
@@ -15,6 +16,7 @@ from pl_gans.data import draw_flowers
 VGG16 = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
 COLORS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 SHAPES = ("circle", "square")
+VOICES = {"deep": (110, 0.3), "high": (220, 1.0)}
 # Three leading consonants, vowels and final consonants.
 SYLLABLES = {
     unicodedata.normalize(
@@ -53,7 +55,24 @@ def draw_sets(parent):
     pl_gans.export(encoders, parent / "encoders")
     for weight, (syllable, place) in product(range(1, 5), SYLLABLES.items()):
         write(parent / f"glyphs/weight {weight}/{syllable}.png", glyph(place, weight))
+    for (speaker, voice), index in product(VOICES.items(), range(7)):
+        record(parent / f"voices/{speaker}/{index}.wav", say(index, *voice))
     return photos
+
+
+def say(sentence, pitch, brightness, seconds=0.6, rate=8000):
+    """A buzz whose resonance moves as `sentence` dictates. Overtones fade by `brightness`."""
+    times, random = np.arange(int(seconds * rate)) / rate, np.random.default_rng(sentence)
+    resonance = 1200 + 700 * np.sin(2 * np.pi * random.uniform(2, 4) * times + sentence)
+    tones = np.arange(pitch, 3800, pitch)[:, None]
+    levels = (0.2 + np.exp(-(((tones - resonance) / 300) ** 2))) * brightness ** (tones / 1000)
+    waveform = (levels * np.sin(2 * np.pi * tones * times + tones**2)).sum(0)
+    return (0.5 * waveform / waveform.max() + random.normal(0, 1e-3, len(times))).astype("float32")
+
+
+def record(path, waveform, rate=8000, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, waveform, rate, **options)
 
 
 def draw_shapes(folder, kinds, seed=0):

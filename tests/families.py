@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pl_gans
-from tests.drawn import pictures
+from tests.drawn import pictures, say
 
 
 @dataclass
@@ -74,6 +74,10 @@ GLYPHS = Data(
     "glyphs",
     {"batch_size": 4, "image_size": 32, "episodes_per_epoch": 12, "validation_episodes": 4},
 )
+SPEECH = {"batch_size": 4, "frames": 24, "bins": 16}
+MEL = Data(pl_gans.SpeechDataModule, "voices", SPEECH | {"sample_rate": 8000})
+WORLD = Data(pl_gans.SpeechDataModule, "voices", SPEECH | {"features": "world"})
+FINE_MEL = Data(pl_gans.SpeechDataModule, "voices", MEL.options | {"features": "fine-mel"})
 
 
 def terms(generator, discriminator=""):
@@ -101,11 +105,18 @@ def write(model):
     return model.write("각난", dict(zip("간낙", pictures(2, 32, 32, 1))))
 
 
+def convert(model, *references):
+    return model.convert(say(9, 110, 0.3, 0.3), 8000, *references)
+
+
 SMALL = {"image_size": 32}
 LATENT = SMALL | {"latent_size": 8}
 BLOCK = SMALL | {"blocks": 1}
 UPSCALING = BLOCK | {"lpips": False, "backbone_weights": Path("vgg.safetensors")}
 ENCODED = SMALL | {"encoders": Path("encoders")}
+VOICE_TERMS = terms(
+    "adversarial second_adversarial cycle identity", "adversarial second_adversarial"
+)
 FAMILIES = {
     "fastgan": Family(
         pl_gans.FastGANModule,
@@ -222,6 +233,30 @@ FAMILIES = {
         | {"generator/classification": {"generator", "classifier"}},
         write,
         lacks=("fid", "onnx"),
+    ),
+    "cyclegan-vc2": Family(
+        pl_gans.CycleGANVCModule,
+        {"blocks": 1, "masking": False, "identity_steps": 5},
+        WORLD,
+        VOICE_TERMS,
+        convert,
+        lacks=("fid", "onnx", "images"),
+    ),
+    "maskcyclegan-vc": Family(
+        pl_gans.CycleGANVCModule,
+        {"blocks": 1, "masked_frames": 8, "identity_steps": 5},
+        MEL,
+        VOICE_TERMS,
+        convert,
+        lacks=("fid", "onnx", "images"),
+    ),
+    "adain-vc": Family(
+        pl_gans.AdaINVCModule,
+        {"width": 8, "kl_steps": 5},
+        FINE_MEL,
+        terms("reconstruction kl"),
+        lambda model: convert(model, (say(8, 220, 1.0), 8000)),
+        lacks=("fid", "onnx", "images"),
     ),
 }
 

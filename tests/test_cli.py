@@ -108,7 +108,7 @@ def test_a_printed_config_trains_the_same_and_can_be_overridden(photos, capsys):
     changed = GANCommandLine(
         ["--config=printed.yaml", "--data.image_size=[32,48]", "--model.channels=1"]
     )
-    assert changed.model.image_shape == changed.datamodule.image_shape == (1, 32, 48)
+    assert changed.model.image_shape == changed.datamodule.image_shapes["image"] == (1, 32, 48)
 
 
 def test_a_preset_prints_as_a_template(capsys):

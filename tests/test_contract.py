@@ -240,7 +240,8 @@ def test_the_preset_writes_the_same_checkpoint_keys_as_python(preset, photos):
     assert list(path.parent.glob("samples/*.png"))
     from_command = torch.load(path, weights_only=True)
     model = family.kind(**from_command["hyper_parameters"])
-    from_python = torch.load(fit(model, family.data(photos), 5), weights_only=True)
+    data = family.data(photos, **{"trim": 15} if preset == "adain-vc" else {})
+    from_python = torch.load(fit(model, data, 5), weights_only=True)
     assert from_command.keys() == from_python.keys()
     assert from_command["hyper_parameters"] == from_python["hyper_parameters"]
     assert_identical(from_command["state_dict"], from_python["state_dict"])
@@ -253,7 +254,7 @@ def test_validate_test_and_predict_are_repeatable_and_change_nothing(family, pho
     for stage in (run.validate, run.test):
         (scores,) = stage(model, data, verbose=False)
         assert scores and [scores] == stage(model, data, verbose=False)
-    results = torch.cat(run.predict(model, data))
+    results = torch.stack([item for batch in run.predict(model, data) for item in batch])
     assert results.dtype == torch.uint8 or "images" in family.lacks
     # An item of the fonts' test split is an episode from each of its three kinds.
     count = len(data.splits["test"]) * (3 if model.family == "dmfont" else 1)

@@ -239,7 +239,7 @@ def test_write_equals_an_episode_and_names_what_is_missing(photos, model):
 def test_the_command_writes_from_a_font_file(model):
     build_font(2).save("bars.ttf")
     pl_gans.export(model, "model")
-    main(["generate", "model", "--text", "각난", "--input", "bars.ttf", "--out", "out"])
+    main(["generate", "model", "--text", "각난", "--references", "bars.ttf", "--out", "out"])
     written = [read_image(path, 1) for path in sorted(Path("out").iterdir())]
     assert_identical(torch.stack(written), model.write("각난", "bars.ttf"))
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pl_gans.core.reporting import is_dry_run, is_final_step
 from pl_gans.errors import require_at_least
+from pl_gans.media.audio import write_audio
 from pl_gans.media.writing import to_grid, to_picture, write_image
 
 
@@ -25,11 +26,23 @@ def publish_image(trainer: Trainer, folder: Path, name: str, image: Tensor) -> P
     return path
 
 
+def publish_sound(trainer: Trainer, folder: Path, name: str, waveform: Any, rate: int) -> None:
+    """Write a waveform to `<folder>/samples/step-<number>-<name>.wav`, and to audio loggers."""
+    step, key = trainer.global_step, f"samples/{name}"
+    write_audio(waveform, rate, folder / "samples" / f"step-{step:07d}-{name}.wav")
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            logger.log_audio(key, [waveform], step=step, sample_rate=[rate])
+        elif isinstance(logger, TensorBoardLogger):
+            logger.experiment.add_audio(key, waveform, step, rate)
+
+
 class SampleGrid(Callback):
     """Shows the same latents, or inputs beside their outputs, as training goes on, and at its end.
 
     Each grid goes to `samples/` in the run's folder, to wandb or TensorBoard when that is the
-    logger, and, in a notebook, to one output that is updated in place.
+    logger, and, in a notebook, to one output that is updated in place. Speech families add a few
+    recordings, before and after.
 
     Args:
         every_n_steps: The interval.
@@ -75,6 +88,8 @@ class SampleGrid(Callback):
         if is_dry_run(trainer):
             return
         self.last_path = publish_image(trainer, module.run_folder(), "samples", grid)
+        for name, sound in getattr(module, "preview_sounds", dict)().items():
+            publish_sound(trainer, module.run_folder(), name, *sound)
         ipython = sys.modules.get("IPython")
         if ipython and hasattr(ipython.get_ipython(), "kernel"):
             if self._display is None:

@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument("--steps", type=int, default=1500, help="stop sooner than the time limit")
 
     generate = command(
-        "generate", "generate:generate", "write samples or results as PNG files", device=True
+        "generate", "generate:generate", "write samples or results as PNG or WAV files", device=True
     )
     generate.add_argument("model", help=_MODEL)
     generate.add_argument("--out", type=Path, default=Path("samples"), help="the folder")
@@ -44,11 +44,14 @@ def build_parser() -> argparse.ArgumentParser:
         "--latents", type=Path, help="a .npy file of N x latent size, or `project`'s .npz"
     )
 
+    generate.add_argument("--input", type=Path, dest="source", help="a file or folder to work from")
     generate.add_argument(
-        "--input", "--references", type=Path, dest="source", help="a file or folder to work from"
+        "--references", type=Path, nargs="+", help="a font or its glyphs, or recordings of a voice"
     )
     generate.add_argument("--text", nargs="+", action="extend", help="captions, or what to write")
-    generate.add_argument("--to", nargs="+", help="a domain, a class, or attributes such as Male=0")
+    generate.add_argument(
+        "--to", nargs="+", help="a domain, class or speaker, or attributes: Male=0"
+    )
     generate.add_argument("--mode", choices=("paper", "eval"), help="pix2pix's test-time procedure")
     generate.add_argument("--half", choices=("left", "right"), help="of side-by-side inputs")
     generate.add_argument("--image_size", type=image_size, help="resize the inputs to this first")

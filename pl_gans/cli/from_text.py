@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pl_gans.cli.using import refuse_existing
-from pl_gans.errors import require_at_least
+from pl_gans.errors import InputError, require_at_least
 from pl_gans.media.scanning import find_pictures
 from pl_gans.media.words import slug
 from pl_gans.media.writing import write_image
@@ -37,8 +37,10 @@ def draw(
     _write(out, overwrite, f"seed{seed}-", captions, lambda: module.draw(captions, seed))
 
 
-def write(module: Any, out: Path, overwrite: bool, text: list[str], source: Path) -> None:
-    whole = " ".join(text)
+def write(module: Any, out: Path, overwrite: bool, text: list[str], references: list[Path]) -> None:
+    if len(references) > 1:
+        raise InputError("--references takes one font file, or one folder of glyphs.")
+    whole, source = " ".join(text), references[0]
     _write(out, overwrite, "", module.script.split(whole), lambda: module.write(whole, source))
 
 

@@ -13,9 +13,11 @@ from tqdm.auto import tqdm
 from pl_gans.cli.from_text import TEXT_COMMANDS
 from pl_gans.cli.using import open_model, read_latents, refuse_existing
 from pl_gans.errors import InputError, require_at_least
+from pl_gans.media.audio import AUDIO_SUFFIXES, UnreadableAudioError, read_audio, write_audio
 from pl_gans.media.reading import Half, UnreadableImageError, read_image
-from pl_gans.media.scanning import find_pictures
+from pl_gans.media.scanning import find_files, find_pictures
 from pl_gans.media.writing import write_image
+from pl_gans.models.shared.speech import SpeechModule
 
 _FLAGS = {"source": "input"}
 
@@ -40,7 +42,7 @@ def generate(
     elif source:
         raise InputError(f"A {module.family} model takes no --input. Did you mean `project`?")
     else:
-        raise InputError(f"A {module.family} model needs --input, with an image or a folder.")
+        raise InputError(f"A {module.family} model needs --input, with a file or a folder.")
 
 
 def _check_flags(module: Any, method: Callable[..., Any], options: dict[str, Any]) -> None:
@@ -81,44 +83,69 @@ def _sample(
     print(f"Wrote {count} images to {out}" + ("." if seed is None else f", with seed {seed}."))
 
 
-def _transform(
-    module: Any,
-    source: Path,
-    out: Path,
-    overwrite: bool,
-    half: Half | None = None,
-    image_size: tuple[int, int] | None = None,
-    **options: Any,
-) -> None:
-    method = getattr(module, module.input_method)
+def _transform(module: Any, source: Path, out: Path, overwrite: bool, **options: Any) -> None:
     if len(options.get("to", ())) == 1:
         (options["to"],) = options["to"]
-    _check_flags(module, method, options)
-    jobs = _jobs(source, out)
+    speech = isinstance(module, SpeechModule)
+    process = (_speech_processor if speech else _image_processor)(module, **options)
+    jobs = _jobs(source, out, ".wav" if speech else ".png")
     refuse_existing([] if overwrite else jobs.values())
     broken = []
     for file, path in tqdm(jobs.items(), "Generating", delay=1, leave=False):
         try:
-            image = read_image(file, module.input_channels, image_size, half=half)
-        except UnreadableImageError as error:
+            process(file, path)
+        except (UnreadableImageError, UnreadableAudioError) as error:
             broken.append(f"\n  {error}")
-        else:
-            write_image(method(image[None], **options)[0], path)
-    print(f"Wrote {len(jobs) - len(broken)} images to {out}.")
+    print(f"Wrote {len(jobs) - len(broken)} {'recordings' if speech else 'images'} to {out}.")
     if broken:
         raise InputError(f"{len(broken)} of the inputs could not be read:{''.join(broken)}")
 
 
-def _jobs(source: Path, out: Path) -> dict[Path, Path]:
+def _image_processor(
+    module: Any, half: Half | None = None, image_size: tuple[int, int] | None = None, **options: Any
+) -> Callable[[Path, Path], None]:
+    method = getattr(module, module.input_method)
+    _check_flags(module, method, options)
+
+    def process(file: Path, path: Path) -> None:
+        image = read_image(file, module.input_channels, image_size, half=half)
+        write_image(method(image[None], **options)[0], path)
+
+    return process
+
+
+def _speech_processor(module: Any, **options: Any) -> Callable[[Path, Path], None]:
+    _check_flags(module, partial(module.convert, None), options)
+    if "references" in options:
+        options["references"] = module.embed(options["references"])
+
+    def process(file: Path, path: Path) -> None:
+        waveform, rate = read_audio(file)
+        write_audio(module.convert(waveform, rate, **options).numpy(), rate, path)
+
+    return process
+
+
+def _inputs(folder: Path, suffix: str) -> list[str]:
+    if suffix == ".png":
+        return [item.name for item in find_pictures(folder)]
+    if not (names := find_files(folder, AUDIO_SUFFIXES)):
+        raise InputError(f"There are no recordings in {folder} or its subfolders.")
+    return names
+
+
+def _jobs(source: Path, out: Path, suffix: str) -> dict[Path, Path]:
     """Each input's result, under the same name and subfolder."""
+    if not source.exists():
+        raise FileNotFoundError(f"The input {source} does not exist.")
     root = source.parent if source.is_file() else source
-    names = [source.name] if source.is_file() else [item.name for item in find_pictures(source)]
+    names = [source.name] if source.is_file() else _inputs(source, suffix)
     if root.resolve() in out.resolve().parents:  # Earlier results are no inputs.
         names = [name for name in names if out.resolve() not in (root.resolve() / name).parents]
-    results = [Path(name).with_suffix(".png") for name in names]
+    results = [Path(name).with_suffix(suffix) for name in names]
     uses = Counter(str(path).casefold() for path in results)
     jobs = {
-        root / name: out / (path if uses[str(path).casefold()] == 1 else f"{name}.png")
+        root / name: out / (path if uses[str(path).casefold()] == 1 else name + suffix)
         for name, path in zip(names, results)
     }
     if {file.resolve() for file in jobs} & {path.resolve() for path in jobs.values()}:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from pl_gans.cli.configuration import GANCommandLine
 from pl_gans.cli.using import refuse_existing
-from pl_gans.errors import require_at_least
+from pl_gans.errors import InputError, require_at_least
 from pl_gans.media.writing import to_grid, write_image
 from pl_gans.transforms import AdaptiveAugment, to_rgb, to_uint8
 
@@ -18,9 +18,8 @@ def preview(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
         "pl-gans preview",
         description="Write a grid of training images: rows as the data gives them, each followed "
-        "by its partners, or by itself after the model's own augmentation. "
-        "Also takes the options of `fit`, "
-        "such as --data.root; the default preset is fastgan.",
+        "by its partners, or by itself after the model's own augmentation. Also takes the options "
+        "of `fit`, such as --data.root; the default preset is fastgan.",
         allow_abbrev=False,
     )
     parser.add_argument("--out", type=Path, default=Path("preview.png"), help="the image file")
@@ -41,6 +40,8 @@ def preview(arguments: list[str]) -> None:
         for key, value in seen[0].items()
         if getattr(value, "ndim", 0) >= 4
     ]
+    if not versions:
+        raise InputError(f"{type(data).__name__} has no images to preview.")
     if augment := getattr(setup.model, "augment", None):
         if isinstance(augment, AdaptiveAugment):
             augment.strength.fill_(0.5)  # It starts at 0, which would show nothing.

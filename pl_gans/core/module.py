@@ -118,7 +118,7 @@ class GANModule(PortableModule):
     def setup(self, stage: str) -> None:
         self.seed = self.trainer.strategy.broadcast(self.seed)
         self._resumed = None
-        self.learn_from(getattr(self.trainer.datamodule, "facts", None))  # type: ignore[attr-defined]
+        self.learn_from(getattr(self.trainer.datamodule, "facts", None))
         if stage == "fit" and self._declared:
             self.recipes()
 

@@ -153,7 +153,9 @@ class PortableModule(SteppingModule):
                 name for name, child in self.named_children() if not list(child.parameters())
             }
             fresh = {
-                key: value for key, value in self.named_buffers() if key.split(".")[0] in helpers
+                f"{name}.{key}": value
+                for name in helpers
+                for key, value in self.get_submodule(name).state_dict().items()
             }
             kept = {
                 key: state[key] for key in state if key in fresh or key.split(".")[0] not in helpers

@@ -36,6 +36,7 @@ class SteppingModule(LightningModule):
     """
 
     batch_keys: ClassVar[tuple[str, ...]] = ("image",)
+    dtype: torch.dtype  # Lightning declares that it might be a string.
 
     def __init__(
         self, micro_batches: int, seed: int | None, optimization: Optimization | None

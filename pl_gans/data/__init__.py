@@ -1,4 +1,4 @@
-"""DataModules, and the image reader that they share."""
+"""DataModules, and the readers that they share."""
 
 from pl_gans.data.captioned import CaptionedImageDataModule
 from pl_gans.data.drawn import draw_flowers
@@ -6,8 +6,10 @@ from pl_gans.data.fonts import FontDataModule
 from pl_gans.data.image_folder import ImageFolderDataModule
 from pl_gans.data.labelled import LabelledImageDataModule
 from pl_gans.data.single_image import SingleImageDataModule
+from pl_gans.data.speech import SpeechDataModule
 from pl_gans.data.super_resolution import SuperResolutionDataModule
 from pl_gans.data.translation import PairedImageDataModule, UnpairedImageDataModule
+from pl_gans.media.audio import read_audio
 from pl_gans.media.reading import read_image
 from pl_gans.media.scripts import covering_characters
 
@@ -18,9 +20,11 @@ __all__ = [
     "LabelledImageDataModule",
     "PairedImageDataModule",
     "SingleImageDataModule",
+    "SpeechDataModule",
     "SuperResolutionDataModule",
     "UnpairedImageDataModule",
     "covering_characters",
     "draw_flowers",
+    "read_audio",
     "read_image",
 ]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,8 @@ class BaseDataModule(LightningDataModule):
         self._facts: dict[str, Any] = {}
         self._stores: list[ImageStore] = []
         self._orphans: dict[Path, str] = {}
+        self._broken: dict[Path, str] = {}
+        self._opened: list[tuple[Path, Collection[str]]] = []
 
     def read(self) -> dict[str, Split]:
         """The "train", "val" and "test" splits. Call `check_files` once all files are known."""
@@ -80,7 +83,7 @@ class BaseDataModule(LightningDataModule):
     def splits(self) -> dict[str, Split]:
         """The decoded data, read on first use."""
         if self._splits is None:
-            self._stores, self._orphans = [], {}
+            self._stores, self._opened, self._orphans, self._broken = [], [], {}, {}
             self._splits = self.read()
         return self._splits
 
@@ -103,7 +106,13 @@ class BaseDataModule(LightningDataModule):
         budget = 0 if shared else self.memory_budget - sum(item.held for item in self._stores)
         store = ImageStore(folder, reading, budget, self.cache_dir, self.shows_progress, pictures)
         self._stores.append(store)
+        self.note_opened(store.root, store.names, store.broken)
         return store
+
+    def note_opened(self, root: Path, usable: Collection[str], broken: dict[str, str]) -> None:
+        """Have `check_files` count these files below `root`, and report the `broken` ones."""
+        self._opened.append((root, usable))
+        self._broken |= {root / name: reason for name, reason in broken.items()}
 
     def note_orphan(self, path: Path, reason: str) -> None:
         """Have `check_files` report a file that is readable but of no use, or is missing."""
@@ -111,14 +120,9 @@ class BaseDataModule(LightningDataModule):
 
     def check_files(self, enough: bool) -> None:
         """Name all unusable files in one error, or warn if skipping them leaves `enough`."""
-        broken = {
-            store.root / name: reason
-            for store in self._stores
-            for name, reason in store.broken.items()
-        }
-        if not (faults := broken | self._orphans):
+        if not (faults := self._broken | self._orphans):
             return
-        total = len({*faults, *(item.root / name for item in self._stores for name in item.names)})
+        total = len({*faults, *(root / name for root, names in self._opened for name in names)})
         names = [str(path.relative_to(self.folder)) for path in faults]
         if self.skip_broken and enough:
             rank_zero_warn(
@@ -128,9 +132,9 @@ class BaseDataModule(LightningDataModule):
             )
             return
         lines = [f"{name}: {reason}" for name, reason in zip(names, faults.values())]
-        if len(lines) > (shown := len(broken) + MOST_ORPHANS_NAMED):
+        if len(lines) > (shown := len(self._broken) + MOST_ORPHANS_NAMED):
             lines[shown:] = [f"and {len(lines) - shown} more like these"]
-        count = f"{len(faults)} of the {total} files" if self._stores else f"{len(faults)} files"
+        count = f"{len(faults)} of the {total} files" if self._opened else f"{len(faults)} files"
         raise InputError(
             f"{count} in {self.folder} cannot be used:"
             + "".join(f"\n  {line}" for line in lines)

@@ -134,7 +134,9 @@ class EvaluationEpisodes:
         return min(map(len, self.episodes.values()), default=0)
 
     def gather(self, indices: np.ndarray) -> Batch:
-        chosen = [(name, *rows[index]) for index in indices for name, rows in self.episodes.items()]
+        chosen: list[Any] = [
+            (name, *rows[index]) for index in indices for name, rows in self.episodes.items()
+        ]
         parts = [
             known.pick(references, "references") | wanted.pick(target, "targets")
             for _, known, references, wanted, target in chosen

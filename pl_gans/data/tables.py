@@ -84,7 +84,7 @@ class Split:
 
 
 def complete_splits(found: Sequence[dict[str, Table]], share: float) -> dict[str, Split]:
-    """ "train", "val" and "test" splits, from each table's "train" and whichever others it has.
+    """The "train", "val" and "test" splits, from each table's "train" and any others it has.
 
     "val" and "test" stand in for each other. With neither, `share` of "train" is set aside.
     """

@@ -61,7 +61,7 @@ def prepare_convolutions(network: nn.Module, deviation: float | None = None) -> 
             nn.init.normal_(layer.weight, 0, deviation)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
 
 
 class Residual(nn.Sequential):

@@ -16,6 +16,7 @@ from pl_gans.losses.adversarial import (
 )
 from pl_gans.losses.penalties import (
     gradient_penalty,
+    kl_divergence,
     named_penalty,
     r1_penalty,
     r1_r2_penalty,
@@ -31,6 +32,7 @@ __all__ = [
     "gradient_penalty",
     "hinge",
     "hinge_discriminator",
+    "kl_divergence",
     "least_squares_discriminator",
     "least_squares_generator",
     "named_penalty",

@@ -64,3 +64,8 @@ def named_penalty(name: str) -> Penalty:
     """Look up "wgan-gp", "r1", "r2" or "r1+r2"."""
     require_choice("penalty", name, _PENALTIES)
     return _PENALTIES[name]
+
+
+def kl_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """Of these normal distributions from the standard one, as a mean over all elements."""
+    return (mean.square() + log_variance.exp() - 1 - log_variance).mean() / 2

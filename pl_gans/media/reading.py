@@ -173,7 +173,7 @@ def _scale_transparent_color(file: Image.Image) -> None:
     key = file.info.get("transparency")
     if file.format != "PNG" or key is None:
         return
-    stored_as = file.tile[0].args  # type: ignore[attr-defined]
+    stored_as = file.png.im_rawmode  # type: ignore[attr-defined]
     if stored_as == "RGB;16B":
         file.info["transparency"] = tuple(value >> 8 for value in key)
     elif stored_as in ("L;2", "L;4") and key < 2 ** int(stored_as[-1]):

@@ -33,8 +33,8 @@ class Picture(NamedTuple):
 def existing_folder(root: PathLike) -> Path:
     root = Path(root).expanduser()
     if not root.is_dir():
-        problem = "is a file, not a folder of images" if root.exists() else "does not exist"
-        raise FileNotFoundError(f"The image folder {root} {problem}.")
+        problem = "is a file, not a folder" if root.exists() else "does not exist"
+        raise FileNotFoundError(f"The folder {root} {problem}.")
     return root
 
 

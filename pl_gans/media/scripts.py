@@ -104,7 +104,7 @@ def _built_in(name: str) -> Script:
 
 
 def load_script(source: PathLike | Mapping[str, Sequence[Any]]) -> Script:
-    """ "korean", "thai", or a map or JSON file of {character: [a component for each slot]}."""
+    """From "korean", "thai", or a map or JSON file of {character: [a component per slot]}."""
     if isinstance(source, str) and source.lower() in ("korean", "thai"):
         return _built_in(source.lower())
     found: Any = source

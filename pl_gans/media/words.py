@@ -21,7 +21,8 @@ def split_words(text: str) -> list[str]:
     text = _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", unicodedata.normalize("NFC", text))
     words: list[str] = []
     for kind, run in groupby(text.lower(), _kind):
-        words += ["".join(run)] if kind == "word" else run if kind else []
+        joined = "".join(run)
+        words += [joined] if kind == "word" else joined if kind else []
     return words
 
 

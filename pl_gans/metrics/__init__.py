@@ -6,6 +6,7 @@ from pl_gans.metrics.fidelity import luma_psnr, luma_ssim, psnr, ssim
 from pl_gans.metrics.frechet import frechet_distance
 from pl_gans.metrics.scores import compare
 from pl_gans.metrics.single_image import SIFID, pixel_diversity
+from pl_gans.metrics.speech import mel_cepstral_distortion, modulation_spectra_distance
 
 __all__ = [
     "SIFID",
@@ -19,6 +20,8 @@ __all__ = [
     "frechet_distance",
     "luma_psnr",
     "luma_ssim",
+    "mel_cepstral_distortion",
+    "modulation_spectra_distance",
     "pixel_diversity",
     "psnr",
     "samples_of",

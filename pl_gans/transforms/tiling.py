@@ -8,8 +8,8 @@ from torch import Tensor
 
 
 def pad_to_multiple(images: Tensor, multiple: int, least: int = 1) -> Tensor:
-    """Mirror the bottom and the right, as often as needed, up to multiples of at least `least`."""
-    for axis in (2, 3):
+    """Mirror the end of each axis after the second, up to multiples of at least `least`."""
+    for axis in range(2, images.ndim):
         length = images.shape[axis]
         wanted = -(-max(length, least) // multiple) * multiple
         if wanted != length:

@@ -28,7 +28,7 @@ class CaptionModule(ImageModule):
     batch_keys = ("image", "caption", "group")
     backbone_weights: str | None
 
-    def build_networks(  # type: ignore[override]
+    def build_networks(
         self, vocabulary: list[str], channels: list[int] | None, encoders: dict[str, Any]
     ) -> None:
         self.vocabulary = Vocabulary(vocabulary, encoders["max_words"])

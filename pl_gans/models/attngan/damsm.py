@@ -13,7 +13,8 @@ from pl_gans.layers import eval_view
 from pl_gans.media.reading import read_image
 from pl_gans.models.attngan.base import OWN, CaptionModule
 from pl_gans.models.attngan.matching import INCEPTION, attend, cosines, matching_losses
-from pl_gans.models.shared.images import Card, ImageSource, as_paths, checked_images
+from pl_gans.models.shared.family import Card
+from pl_gans.models.shared.images import ImageSource, as_paths, checked_images
 from pl_gans.transforms import ImageSize, as_size, resize, to_float, to_rgb, to_uint8
 
 ADAM: dict[str, Any] = {
@@ -93,7 +94,7 @@ class DAMSMModule(CaptionModule):
             self.learn_vocabulary((facts or self.learned())["vocabulary"])
 
     def learn_vocabulary(self, words: Sequence[str]) -> None:
-        """Build the networks for these words. Only a fit with your own DataLoader needs this call."""
+        """Build the networks for these words. A fit with your own DataLoader needs this call."""
         self.load_backbone(self.backbone, self.backbone_size)
         channels = None
         if backbone := self.pretrained.get("backbone"):

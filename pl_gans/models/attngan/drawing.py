@@ -14,8 +14,8 @@ from pl_gans.core.examples import Examples
 from pl_gans.metrics import Comparison, Images
 from pl_gans.models.attngan.base import CaptionModule
 from pl_gans.models.attngan.networks import Drawing, Prompt
+from pl_gans.models.shared.family import Card
 from pl_gans.models.shared.image_to_image import side_by_side
-from pl_gans.models.shared.images import Card
 from pl_gans.randomness import draw_seed, stream
 from pl_gans.transforms import to_float, to_uint8
 
@@ -66,7 +66,8 @@ class AttnGANDrawing(CaptionModule):
         """
         self.learned()
         captions = self.vocabulary.checked(captions)
-        images, maps = [], []
+        images: list[Tensor] = []
+        maps: list[Tensor] = []
         for drawing in self._drawings(captions, draw_seed() if seed is None else seed):
             images.append(to_uint8(drawing.images[-1]).cpu())
             maps += drawing.attention[-1].cpu() if attention else []
@@ -136,8 +137,7 @@ class AttnGANDrawing(CaptionModule):
     def card(self) -> Card:
         return Card(
             "text-to-image",
-            "It draws {1} x {2} images from captions, and holds the words of its training set.".format(
-                *self.image_shapes["image"]
-            ),
+            f"It draws {self.generator.sides[-1]} px images from captions, and holds the words of "
+            "its training set.",
             'images = model.draw(["a caption"], seed=0)  # uint8, 1 x C x H x W',
         )

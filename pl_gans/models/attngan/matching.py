@@ -42,7 +42,7 @@ class TimmBackbone(nn.Module):
                 f"Could not get the weights of {name} ({type(error).__name__}). Give a local copy "
                 f"as backbone_weights, or use backbone={SMALL!r}, which is trained along."
             ) from error
-        settings = self.network.pretrained_cfg
+        settings: Any = self.network.pretrained_cfg
         self.size = size or settings["input_size"][1]
         # Inception's weights were made for [-1, 1], whatever its settings say.
         self.statistics = None if name == INCEPTION else (settings["mean"], settings["std"])

@@ -15,6 +15,7 @@ from pl_gans.layers import (
     batch_norm,
     prepare_convolutions,
 )
+from pl_gans.losses import kl_divergence
 from pl_gans.models.attngan.text import Text
 
 CONDITION_SIZE = LATENT_SIZE = 100
@@ -110,9 +111,7 @@ class Generator(nn.Module):
         wobble, latents = prompt.noise.split([CONDITION_SIZE, LATENT_SIZE], 1)
         code = torch.cat([mean + (log_variance / 2).exp() * wobble, latents], 1)
         maps = [self.sketch(self.stem(code).view(len(code), 4, 4, -1).permute(0, 3, 1, 2))]
-        drawing = Drawing(
-            terms={"kl": (mean.square() + log_variance.exp() - 1 - log_variance).mean() / 2}
-        )
+        drawing = Drawing(terms={"kl": kl_divergence(mean, log_variance)})
         for project, stage in zip(self.word_layers, self.stages):
             context, attention = read_words(maps[-1], project(words), mask)
             maps.append(stage(torch.cat([maps[-1], context], 1)))
@@ -126,7 +125,7 @@ def _activated(convolution: nn.Conv2d) -> list[nn.Module]:
 
 
 class Judge(nn.Module):
-    """A `trunk` that ends on a 4 x 4 map, with a head for realism and one for fit with a sentence."""
+    """A `trunk` that ends on a 4 x 4 map, with heads for realism and for fit with a sentence."""
 
     def __init__(self, trunk: nn.Module, alone: nn.Module, with_text: nn.Module) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ PADDING, UNKNOWN = 0, 1
 
 
 class Vocabulary:
-    """Numbers the words from 2. Others are dropped, since no training has shaped a vector for them."""
+    """Numbers the words from 2. Others are dropped, since no training has shaped their vectors."""
 
     def __init__(self, words: Sequence[str], max_words: int) -> None:
         self.numbers = {word: number for number, word in enumerate(words, 2)}
@@ -29,7 +29,7 @@ class Vocabulary:
         return [word for word in split_words(caption) if word in self.numbers]
 
     def encode(self, captions: Sequence[str], random: np.random.Generator | None = None) -> Tensor:
-        """N x `max_words` on the CPU. A longer caption keeps its first words, or a `random` subset."""
+        """N x `max_words` on the CPU. Longer captions keep their start, or a `random` subset."""
         tokens = np.full((len(captions), self.max_words), PADDING)
         for row, caption in zip(tokens, captions):
             numbers = np.array([self.numbers[word] for word in self.known(caption)] or [UNKNOWN])

@@ -152,7 +152,7 @@ class CSDModule(UpscalingModule):
 
     def for_export(self) -> "CSDModule":
         """The student alone, as a plain EDSR of its width."""
-        student = CSDModule(**self.options() | {"width": self.student_width, "student_share": 1.0})
+        student = CSDModule(**dict(self.options(), width=self.student_width, student_share=1.0))
         for part, whole in zip(student.parameters(), self.parameters(), strict=True):
             part.data.copy_(whole.data[tuple(map(slice, part.shape))])
         return student.eval()

@@ -11,16 +11,17 @@ from pl_gans.core.batches import Batch, as_batch
 from pl_gans.core.examples import Examples
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.layers import InstanceNorm, PatchDiscriminator
-from pl_gans.losses import least_squares_discriminator, least_squares_generator
+from pl_gans.losses import least_squares_discriminator
 from pl_gans.metrics import Comparison
 from pl_gans.models.cyclegan.networks import Generator, History
+from pl_gans.models.shared.cycles import DIRECTIONS, minimize_cycles
+from pl_gans.models.shared.family import Card, Graph
 from pl_gans.models.shared.image_to_image import ImageToImageModule, Results, side_by_side
-from pl_gans.models.shared.images import Card, Graph, ImageSource, size_in_steps
+from pl_gans.models.shared.images import ImageSource, size_in_steps
 from pl_gans.models.shared.recipes import TRANSLATION_ADAM
 from pl_gans.transforms import ImageSize
 
 Domain = Literal["a", "b"]
-DIRECTIONS = (("a", "b"), ("b", "a"))
 
 
 class CycleGANModule(ImageToImageModule):
@@ -97,17 +98,9 @@ class CycleGANModule(ImageToImageModule):
         self.add_optimizer("discriminator", self.discriminator, **TRANSLATION_ADAM)
 
     def train_batch(self, batch: Batch) -> None:
-        fakes = {}
+        weights = self.cycle_weight, self.identity_weight * self.cycle_weight
         with self.updating("generator") as minimize:
-            for source, target in DIRECTIONS:
-                real, back = batch[source], self.generator[source]
-                fake = fakes[target] = self.generator[target](real).to(real.dtype)
-                minimize(
-                    adversarial=least_squares_generator(self.discriminator[target](fake)),
-                    cycle=self.cycle_weight * F.l1_loss(back(fake), real),
-                )
-                if weight := self.identity_weight * self.cycle_weight:
-                    minimize(identity=weight * F.l1_loss(back(real), real))
+            fakes = minimize_cycles(minimize, self.generator, self.discriminator, batch, *weights)
         with self.updating("discriminator") as minimize:
             for domain, judge in self.discriminator.items():
                 logits = judge(batch[domain]), judge(self.history[domain](fakes[domain]))

@@ -92,7 +92,7 @@ class SelfAttention(nn.Module):
 
     def __init__(self, width: int, side: int, relative: bool = False) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm((side, side, width))
+        self.norm = nn.LayerNorm([side, side, width])
         self.query, self.key, self.value = (
             plain(width, count, 1) for count in (width // 2, width // 2, width)
         )

@@ -80,7 +80,7 @@ class DMFontModule(FontWriting):
         self.image_shapes = dict.fromkeys(("references", "targets"), (1, self.side, self.side))
         self.validation_metric = "val/ssim", "max"
 
-    def build_networks(self, script: Any, fonts: list[str], characters: list[str]) -> None:  # type: ignore[override]
+    def build_networks(self, script: Any, fonts: list[str], characters: list[str]) -> None:
         if isinstance(script, str):  # A saved model's word is never taken as a path.
             require_choice("script", script, ("korean", "thai"))
         self.script = load_script(script)
@@ -156,9 +156,8 @@ class DMFontModule(FontWriting):
         source = self.generator if self.second_pass == "live" else self.averaged_generator
         # Not as an attribute of its own, which would put its weights in checkpoints again.
         self._second_encoder = partial(eval_view(source["encoder"]))
-        if (
-            self.compiled
-        ):  # Two backward passes share one graph, whose buffers must outlive the first.
+        # Two backward passes share one graph, whose buffers must outlive the first.
+        if self.compiled:
             import torch._functorch.config
 
             torch._functorch.config.donated_buffer = False

@@ -16,7 +16,8 @@ from pl_gans.media.scanning import find_pictures
 from pl_gans.media.scripts import Script
 from pl_gans.metrics import ssim
 from pl_gans.models.dmfont.networks import Components, recall
-from pl_gans.models.shared.images import Card, ImageModule, checked_images
+from pl_gans.models.shared.family import Card
+from pl_gans.models.shared.images import ImageModule, checked_images
 from pl_gans.transforms import resize, to_float, to_uint8
 
 # Enough of a font file's glyphs to find its largest, by which all are scaled as in training.
@@ -40,7 +41,7 @@ class FontWriting(ImageModule):
     def forward(
         self, references: Tensor, reference_components: Tensor, target_components: Tensor
     ) -> Tensor:
-        """The float glyphs of episodes as in a batch, differentiably: (episodes x targets) x 1 x H x W."""
+        """A batch's targets as floats, differentiably: (episodes x targets) x 1 x H x W."""
         self.refresh_averages()
         written = self.averaged_generator["encoder"](references.flatten(0, 1))
         recalled = recall(written, reference_components, target_components)
@@ -65,12 +66,14 @@ class FontWriting(ImageModule):
             raise InputError("There is no character to write.")
         glyphs, addresses = self._references(references), self.script.table(wanted)
         if missing := sorted(set(addresses.flat) - set(self.script.table(glyphs).flat)):
+            names = ", ".join(self.script.components[item] for item in missing)
             raise InputError(
-                f"The references lack {', '.join(self.script.components[item] for item in missing)}. "
+                f"The references lack {names}. "
                 f"Glyphs of these characters would do: {' '.join(self.script.cover(missing))}"
             )
         with self.inferring():
-            memory, drawn = self._memorize(glyphs), []
+            memory = self._memorize(glyphs)
+            drawn: list[Tensor] = []
             for rows in torch.from_numpy(addresses).to(self.device).split(BATCH_SIZE):
                 recalled = Components(*(part[rows] for part in memory))
                 drawn += to_uint8(decode(self.averaged_generator, recalled, rows)).cpu()
@@ -142,7 +145,7 @@ class FontWriting(ImageModule):
 
     def preview(self, count: int, seed: int) -> Tensor:
         """Held-out episodes: the references, the drawn glyph and the true one."""
-        held = self.trainer.datamodule.splits["val"]  # type: ignore[attr-defined]
+        held = self.trainer.datamodule.splits["val"]
         batch = held.gather(np.arange(min(count, len(held))))
         return torch.cat(
             [batch["references"], self._episodes(batch).cpu()[:, None], batch["targets"]], 1

@@ -13,8 +13,9 @@ from pl_gans.layers import InstanceNorm, PatchDiscriminator, batch_norm
 from pl_gans.losses import LPIPS, non_saturating_discriminator, non_saturating_generator
 from pl_gans.metrics import Comparison, psnr, ssim
 from pl_gans.models.pix2pix.networks import UNet, paper_procedure
+from pl_gans.models.shared.family import Card, Graph
 from pl_gans.models.shared.image_to_image import ImageToImageModule, Results, side_by_side
-from pl_gans.models.shared.images import Card, Graph, ImageSource, halvings, size_in_steps
+from pl_gans.models.shared.images import ImageSource, halvings, size_in_steps
 from pl_gans.models.shared.recipes import TRANSLATION_ADAM
 from pl_gans.transforms import ImageSize, to_float, to_uint8
 

@@ -10,7 +10,8 @@ from pl_gans.core.batches import as_batch
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.layers import with_fixed_statistics
 from pl_gans.media.reading import read_image
-from pl_gans.models.shared.images import Graph, ImageModule, ImageSource, as_paths, checked_images
+from pl_gans.models.shared.family import Graph
+from pl_gans.models.shared.images import ImageModule, ImageSource, as_paths, checked_images
 from pl_gans.transforms import pad_to_multiple, spread_crops, tiled, to_float, to_rgb, to_uint8
 
 Results = Tensor | list[Tensor]

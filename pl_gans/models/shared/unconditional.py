@@ -18,9 +18,8 @@ from pl_gans.losses import named_penalty
 from pl_gans.media.reading import read_image
 from pl_gans.media.writing import check_animation, write_animation
 from pl_gans.metrics import Comparison, samples_of
+from pl_gans.models.shared.family import Card, Graph
 from pl_gans.models.shared.images import (
-    Card,
-    Graph,
     ImageModule,
     ImageSource,
     Shape,

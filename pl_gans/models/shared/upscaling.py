@@ -16,8 +16,9 @@ from pl_gans.errors import require_at_least, require_choice
 from pl_gans.layers import eval_view
 from pl_gans.losses import LPIPS
 from pl_gans.metrics import luma_psnr, luma_ssim
+from pl_gans.models.shared.family import Card, Graph
 from pl_gans.models.shared.image_to_image import ImageToImageModule, Results, side_by_side
-from pl_gans.models.shared.images import Card, Graph, ImageSource
+from pl_gans.models.shared.images import ImageSource
 from pl_gans.transforms import ImageSize, as_size, center_crop, pad_to_multiple, resize, to_uint8
 
 # The side of a tile's result, which is what memory depends on.

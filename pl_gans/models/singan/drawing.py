@@ -11,7 +11,8 @@ from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.files import PathLike
 from pl_gans.layers import eval_view
 from pl_gans.media.reading import read_image
-from pl_gans.models.shared.images import Card, ImageModule, ImageSource, as_paths, checked_images
+from pl_gans.models.shared.family import Card
+from pl_gans.models.shared.images import ImageModule, ImageSource, as_paths, checked_images
 from pl_gans.models.singan.networks import Generator, Size, rescale
 from pl_gans.randomness import stream
 from pl_gans.transforms import ImageSize, as_size, resize, to_float, to_uint8

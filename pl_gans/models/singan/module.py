@@ -89,7 +89,7 @@ class SinGANModule(SinGANDrawing):
         self.image_shapes = {}
         self._level: int | None = None
 
-    def build_networks(self, shape: list[int], original_size: list[int]) -> None:  # type: ignore[override]
+    def build_networks(self, shape: list[int], original_size: list[int]) -> None:
         channels, height, width = shape
         original = original_size[0], original_size[1]
         sizes = level_sizes((height, width), original, self.min_size, self.ratio)

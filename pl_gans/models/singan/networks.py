@@ -47,7 +47,7 @@ class PatchNetwork(nn.Module):
             )
         self.layers.append(nn.Conv2d(width, outputs, 3))
         for layer in self.layers[::3]:
-            nn.init.normal_(layer.weight, 0, 0.02)
+            nn.init.normal_(layer.get_parameter("weight"), 0, 0.02)
         prepare_convolutions(self)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -15,8 +15,9 @@ from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.layers import eval_view
 from pl_gans.losses import gradient_penalty, wasserstein_discriminator, wasserstein_generator
 from pl_gans.metrics import Comparison
+from pl_gans.models.shared.family import Card, Graph
 from pl_gans.models.shared.image_to_image import ImageToImageModule, Results, side_by_side
-from pl_gans.models.shared.images import Card, Graph, ImageSource, as_paths, halvings, size_in_steps
+from pl_gans.models.shared.images import ImageSource, as_paths, halvings, size_in_steps
 from pl_gans.models.stargan.labels import Labels, Request
 from pl_gans.models.stargan.networks import Discriminator, Generator
 from pl_gans.transforms import ImageSize, resize, to_float, to_uint8
@@ -95,7 +96,7 @@ class StarGANModule(ImageToImageModule):
         self.penalty_weight, self.exclusive_groups = penalty_weight, exclusive_groups
         self.average_decay = average_decay
 
-    def build_networks(self, labels: list[str], kind: str) -> None:  # type: ignore[override]
+    def build_networks(self, labels: list[str], kind: str) -> None:
         require_choice("kind", kind, ("classes", "attributes"))
         self._labels = Labels(labels, kind == "classes", self.exclusive_groups)
         shape = self.input_channels, len(labels), self.width

@@ -1,0 +1,140 @@
+"""The DataModule for voice conversion."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pl_gans.core.batches import Batch
+from pl_gans.data.base import BaseDataModule
+from pl_gans.data.layouts import split_folders
+from pl_gans.data.tables import Table
+from pl_gans.data.voices import Conversions, Voice, Windows, statistics
+from pl_gans.errors import InputError, require_at_least, require_choice, require_share
+from pl_gans.media.audio import AUDIO_SUFFIXES, READABLE_AUDIO, audio_library
+from pl_gans.media.recordings import Recordings
+from pl_gans.media.scanning import find_files, subfolders
+from pl_gans.media.speech import FeatureKind, front_end
+
+FEWEST_SPEAKERS_TO_SPLIT = 10
+
+
+@dataclass(eq=False)
+class SpeechDataModule(BaseDataModule):
+    """Crops of features from `<root>/<speaker>/`, or from `<root>/{train,val,test}/<speaker>/`.
+
+    A training batch has "speech" of any speaker and, with exactly two, "a" of the first and "b" of
+    the second. Each is N x bins x `frames`, not normalised. `facts` has the "front_end" and the
+    training split's statistics. `BaseDataModule` describes the other options.
+
+    Args:
+        frames: The length of a crop. A speaker's recordings are joined, so any length trains.
+        speakers: The folders to use, in order; by default all, sorted.
+        features: "mel", AdaIN-VC's "fine-mel", or "world".
+        sample_rate: Recordings are resampled to this: by default 22,050, 24,000 or 16,000 Hz.
+        bins: Per frame: by default 80, 512 or 36, or as many as a lower sample rate allows.
+        trim: Cut the ends of each recording that are this many dB below its loudest part.
+        parallel: Files of the same name say the same words, so validation can align them.
+        held_out: Where there is no val or test folder, the share of each speaker's recordings set
+            aside; and from ten speakers up, also that of the speakers.
+    """
+
+    batch_size: int = 1
+    frames: int = 64
+    _: KW_ONLY
+    speakers: Sequence[str | int] | None = None
+    features: FeatureKind = "mel"
+    sample_rate: int | None = None
+    bins: int | None = None
+    trim: float | None = None
+    parallel: bool = True
+    held_out: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        audio_library("librosa")
+        require_at_least(1, frames=self.frames, trim=self.trim)
+        require_share(held_out=self.held_out)
+        self.front_end = front_end(self.features, self.sample_rate, self.bins)
+
+    def read(self) -> dict[str, Any]:
+        folders = split_folders(self.folder)
+        chosen = self._chosen(folders["train"])
+        found = {split: self._voices(folder, chosen, split) for split, folder in folders.items()}
+        self.check_files(enough=len(found["train"]) == len(chosen) and all(found.values()))
+        if empty := [str(folders[split]) for split, voices in found.items() if not voices]:
+            raise InputError(f"{empty[0]} has no recordings of {', '.join(chosen)}.")
+
+        train, held = found["train"], found.get("val", found.get("test"))
+        if held is None:
+            rest, _ = Table(chosen, {}).hold_out(self.held_out, FEWEST_SPEAKERS_TO_SPLIT, 1)
+            strangers = [voice for voice in train if voice.speaker not in rest.names]
+            halves = [item.hold_out(self.held_out) for item in train if item.speaker in rest.names]
+            train, held = [kept for kept, _ in halves], [part for _, part in halves] + strangers
+        sums = {voice.speaker: voice.sums() for voice in train}
+        val, test = (
+            Conversions(voices, set(sums), self.parallel)
+            for voices in (held, found.get("test", held))
+        )
+        self._facts = {
+            "front_end": asdict(self.front_end),
+            "speakers": {speaker: statistics(part) for speaker, part in sums.items()},
+            "everyone": statistics(np.sum(list(sums.values()), 0)),
+            "frames": self.frames,
+            "parallel": val.parallel,
+        }
+        # Twice a crop, which is cut from it on the device.
+        return {"train": Windows(train, 2 * self.frames), "val": val, "test": test}
+
+    def _chosen(self, folder: Path) -> list[str]:
+        present = [name for name in subfolders(folder) if find_files(folder / name, AUDIO_SUFFIXES)]
+        if not present:
+            raise InputError(
+                f"{folder} has no speakers. Give each a folder of recordings: "
+                f"{' '.join(READABLE_AUDIO)}."
+            )
+        chosen = [str(name) for name in self.speakers or present]
+        if isinstance(self.speakers, str) or len(set(chosen)) < len(chosen):
+            raise InputError(f"speakers must list different folders, not {self.speakers!r}.")
+        for name in chosen:
+            require_choice("Each of speakers", name, present)
+        return chosen
+
+    def _voices(self, folder: Path, chosen: list[str], split: str) -> list[Voice]:
+        present, voices = subfolders(folder), []
+        # A held-out folder may have speakers of its own, unless the user has named them.
+        for speaker in chosen if self.speakers or split == "train" else present:
+            if speaker in present and (names := find_files(folder / speaker, AUDIO_SUFFIXES)):
+                recordings = Recordings(
+                    folder / speaker,
+                    names,
+                    self.front_end,
+                    self.trim,
+                    self.cache_dir,
+                    self.shows_progress,
+                )
+                self.note_opened(recordings.root, recordings.spans, recordings.broken)
+                if recordings.spans:
+                    voices.append(Voice(speaker, recordings, list(recordings.spans)))
+        return voices
+
+    def augment(self, batch: Batch) -> Batch:
+        def crop(windows: torch.Tensor) -> torch.Tensor:
+            starts = torch.randint(self.frames + 1, (len(windows), 1, 1), device=windows.device)
+            places = starts + torch.arange(self.frames, device=windows.device)
+            return windows.take_along_dim(places, 2)
+
+        return {key: crop(windows) for key, windows in batch.items()}
+
+    def finish(self, batch: Batch) -> Batch:
+        return batch
+
+    def training_names(self) -> list[str]:
+        voices = self.splits["train"].voices  # type: ignore[attr-defined]
+        return [f"{voice.speaker}/{name}" for voice in voices for name in voice.names]
+
+    def settings(self) -> dict[str, Any]:
+        return {"frames": self.frames, "trim": self.trim}

@@ -1,0 +1,1 @@
+"""CycleGAN-VC2 and MaskCycleGAN-VC."""
