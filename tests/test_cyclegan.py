@@ -14,7 +14,7 @@ import pl_gans
 from pl_gans.cli import main
 from pl_gans.errors import InputError
 from pl_gans.models.cyclegan.networks import History
-from pl_gans.transforms import to_float, to_uint8
+from pl_gans.transforms import tiled, to_float, to_uint8
 from tests.drawn import pictures
 from tests.families import FAMILIES
 from tests.stock_translators import resnet
@@ -141,12 +141,14 @@ def test_the_authors_files_are_imported_singly_or_together():
 
 
 def test_tiles_join_without_seams():
-    model = cyclegan(width=4, blocks=2)
-    image = pictures(1, 400, 500)
+    model, image = cyclegan(width=4, blocks=2), pictures(1, 384, 512)
+    image[..., :200] //= 3
     whole, parts = (model.translate(image, tile=tile).float() for tile in (1024, 128))
+    separate = tiled(model.translate, image, 128, model.margin)
     error = (parts - whole).abs()
-    assert 0 < error.mean() < 0.1 * whole.std()
-    assert error[..., 126:130].mean() < 1.2 * error.mean()
+    assert 0 < error.mean() < 0.6 * (separate - whole).abs().mean()
+    across, within = (error[..., column] - error[..., column - 1] for column in (384, 400))
+    assert across.abs().mean() < 1.2 * within.abs().mean()
 
 
 @pytest.mark.slow

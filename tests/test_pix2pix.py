@@ -3,6 +3,7 @@
 import copy
 from pathlib import Path
 
+import lightning as L
 import numpy as np
 import onnxruntime
 import pytest
@@ -150,15 +151,19 @@ def test_files_and_single_images_are_translated_too():
         model.translate(torch.zeros(1, 3, 8, 8))
 
 
-@pytest.mark.parametrize("mode, tolerance", [("eval", 0.1), ("paper", 3)])
-def test_tiles_are_bounded_and_close_to_the_whole(imported, mode, tolerance):
+def test_tiles_are_bounded_and_close_to_the_whole(imported):
     model, image, sides = imported[0], pictures(1, 700, 900), []
-    whole = model.translate(image, mode=mode)
+    whole, drawn, redrawn = (
+        model.translate(image, seed, mode).float()
+        for seed, mode in ((0, "eval"), (0, "paper"), (1, "paper"))
+    )
     model.averaged_generator.register_forward_pre_hook(
         lambda _, inputs: sides.extend(inputs[0].shape[2:])
     )
-    parts = model.translate(image, mode=mode, tile=256)
-    assert max(sides) == 256 + 2 * 64 and (parts.float() - whole).abs().mean() < tolerance
+    assert (model.translate(image, mode="eval", tile=256) - whole).abs().mean() < 0.1
+    # Tiles have dropout masks of their own, so they can be no closer than another seed is.
+    error = (model.translate(image, 0, "paper", 256) - drawn).abs().mean()
+    assert error < 1.5 * (redrawn - drawn).abs().mean() and max(sides) == 256 + 2 * 64
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 20), st.integers(1, 3))
@@ -202,11 +207,12 @@ def test_generate_keeps_names_and_never_overwrites(imported, capsys):
 def test_validation_picks_the_best_checkpoint_and_sees_the_final_step(photos):
     family, scores = FAMILIES["pix2pix"], {}
 
-    class Note(pl_gans.callbacks.SampleGrid):
+    class Note(L.Callback):
         def on_validation_end(self, run, _):
             scores[run.global_step] = run.callback_metrics["val/l1"].item()
 
-    run = trainer(7, enable_checkpointing=True, num_sanity_val_steps=0, callbacks=[Note(count=2)])
+    callbacks = [Note(), pl_gans.callbacks.SampleGrid(count=2)]
+    run = trainer(7, enable_checkpointing=True, num_sanity_val_steps=0, callbacks=callbacks)
     run.fit(family.build(photos), family.data(photos))
     assert list(scores) == [3, 6, 7]
     assert saved_state("runs/pix2pix-1/best.ckpt")["step"] == min(scores, key=scores.get)
