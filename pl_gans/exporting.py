@@ -15,7 +15,7 @@ from pl_gans.core.checkpoints import FORMAT_VERSION
 from pl_gans.core.saved import CONFIG, WEIGHTS
 from pl_gans.errors import InputError
 from pl_gans.files import PathLike
-from pl_gans.models.shared.family import Graph
+from pl_gans.models.shared.family import FamilyModule, Graph
 
 # Half of one of the 255 steps between -1 and 1.
 ONNX_TOLERANCE = 1 / 255
@@ -53,6 +53,10 @@ def onnx_available() -> bool:
     return all(map(find_spec, ("onnx", "onnxscript", "onnxruntime")))
 
 
+def has_onnx_form(model: Any) -> bool:
+    return type(model).graphs is not FamilyModule.graphs
+
+
 def export(model: Any, folder: PathLike, onnx: bool = False) -> Path:
     """Write safetensors, a config and a model card to a new or empty `folder`, and return it.
 
@@ -72,6 +76,8 @@ def export(model: Any, folder: PathLike, onnx: bool = False) -> Path:
             "ONNX export needs the [onnx] extra: pip install onnx onnxscript onnxruntime"
         )
     model = model.for_export()
+    if onnx and not has_onnx_form(model):
+        raise InputError(f"A {model.family} model has no ONNX form.")
     # Training options are left out, since they may hold private paths.
     kept = (*model.structure, *model.habits)
     options = {key: value for key, value in model.options().items() if key in kept}

@@ -209,3 +209,12 @@ def test_captions_never_seen_get_the_named_color():
     share = (images.float().mean((2, 3)).argmax(1) == torch.arange(60) % 3).float().mean()
     print(f"{share:.0%} have the named colour")
     assert share >= 0.8
+
+
+def test_encoders_that_cannot_read_the_captions_are_refused(photos):
+    for path in draw_shapes(Path("french"), [("red", "circle")] * 4).glob("*.txt"):
+        path.write_text("un cercle rouge")
+    with pytest.raises(InputError, match="do not know 3 of the captions' 3 words"):
+        trainer(1).fit(
+            FAMILIES["attngan"].build(photos), pl_gans.CaptionedImageDataModule("french", 4, 32)
+        )

@@ -118,6 +118,8 @@ def test_the_vocabulary_is_the_training_splits():
         ("Café, naïve!", "café naïve"),
         ("लाल चिड़िया", "लाल चिड़िया"),
         ("一只红色的鸟", "一 只 红 色 的 鸟"),
+        ("红鸟OK", "红 鸟 ok"),
+        ("นกสีแดง", "น ก สี แ ด ง"),
         ("2 cats🐈🐈", "2 cats 🐈 🐈"),
     ],
 )
@@ -136,3 +138,26 @@ def test_any_caption_survives_a_spreadsheet(captions, separator):
     with Path("table.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("file", "caption"), *rows])
     assert list(read_captions(Path("table.csv"), None, lambda _: False)) == rows
+
+
+@pytest.mark.parametrize(
+    "table",
+    [",id,caption\n0,1,one\n1,0,zero", "url,file,caption\nx/7.jpg,1.png,one\nx/8.jpg,0.png,zero"],
+)
+def test_row_numbers_and_addresses_are_not_taken_for_files(table):
+    for shade in (0, 1):
+        write(Path(f"set/{shade}.png"), np.full((32, 32, 3), shade))
+    Path("set/table.csv").write_text(table)
+    assert read("set") == {0: "zero", 1: "one"}
+    Path("set/0.txt").write_text("0 0.5 0.5 0.2 0.2")
+    with pytest.raises(InputError, match="both text files and table"):
+        read("set")
+
+
+def test_a_held_out_caption_never_goes_to_a_training_image():
+    for split, files in (("train", "12"), ("test", "1")):
+        for name in files:
+            write(Path(split, f"{name}.png"), np.zeros((32, 32, 3)))
+        Path(split, "metadata.csv").write_text(f"file,text\n1.png,{split}\n2.png,{split}")
+    with pytest.raises(InputError, match=r"2\.png: in metadata\.csv, but not found"):
+        read(".")

@@ -1,23 +1,27 @@
 """What every family promises on one device. `test_distributed.py` has the rest."""
 
 import copy
+import inspect
 import json
 import pickle
 import time
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import lightning as L
 import onnxruntime
 import pytest
 import torch
+import yaml
 from lightning.pytorch.callbacks import EarlyStopping
 
 import pl_gans
 from pl_gans.callbacks import FID, GANCheckpoint, SampleGrid
 from pl_gans.cli import main
 from pl_gans.cli.arguments import PRESETS
+from pl_gans.cli.layering import _closest_preset
 from pl_gans.errors import InputError
 from pl_gans.transforms import to_float, to_uint8
 from tests.drawn import pictures
@@ -316,3 +320,13 @@ def test_early_stopping_counts_evaluations_and_not_epochs(family, photos):
 def test_trainer_options_that_cannot_apply_lead_to_ours(family, photos, options, message):
     with pytest.raises(InputError, match=message):
         trainer(1, **options).fit(family.build(photos), family.data(photos))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_saved_model_implies_its_own_preset(preset):
+    stated = yaml.safe_load(PRESETS[preset].read_text())["model"].get("init_args", {})
+    model = FAMILIES[preset].kind
+    defaults = {key: value.default for key, value in inspect.signature(model).parameters.items()}
+    assert (
+        _closest_preset(SimpleNamespace(family=model.family, options=defaults | stated)) == preset
+    )

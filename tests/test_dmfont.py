@@ -194,6 +194,9 @@ def test_font_files_and_collections_leave_out_blank_glyphs():
     collection.save("fonts/two.ttc")
     found = {font.name: len(font.places) for font in fonts("fonts").splits["train"].fonts}
     assert found == {"thin.TTF": 26, "two.ttc#0": 27, "two.ttc#1": 27}
+    for syllable, place in SYLLABLES.items():
+        write(Path(f"fonts/by hand/{syllable}.png"), glyph(place, 1))
+    assert "by hand" in fonts("fonts").facts["fonts"]
     Path("fonts/broken.otf").write_bytes(b"OTTO")
     with pytest.raises(InputError, match=r"broken\.otf: is not a readable font"):
         fonts("fonts").setup()

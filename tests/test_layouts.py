@@ -218,3 +218,46 @@ def test_preview_shows_both_sides_of_pairs(photos):
     )
     grid = read_image("preview.png").int()
     assert (grid[:, 2:34, 2:34] + grid[:, 36:68, 2:34] - 255).abs().max() <= 2
+
+
+def fill(*folders, shape=(40, 40, 3), names=("a.png", "b.png")):
+    for folder in folders:
+        for name in names:
+            write(Path(folder, name), np.zeros(shape))
+
+
+def test_split_folders_are_found_at_any_depth():
+    fill(*(f"classes/{kind}/{split}" for kind in "xy" for split in ("train", "test")))
+    fill("pairs/facades/train", "pairs/facades/val", shape=(40, 80, 3))
+    fill("large/HR/train", "large/HR/val", shape=(64, 64, 3))
+    fill("large/LR/train", "large/LR/val", shape=(16, 16, 3))
+    for data in (
+        pl_gans.LabelledImageDataModule("classes", 2, 32),
+        pl_gans.PairedImageDataModule("pairs", 2, 32),
+        pl_gans.SuperResolutionDataModule("large", 2, 32),
+    ):
+        assert all("train/" in name for name in data.training_names())
+        assert not any("train/" in name for name in data.splits["val"].tables[0].names)
+
+
+def test_files_that_are_no_aligned_pairs_are_refused():
+    fill("square", "apart/A")
+    fill("three/input", "three/target", "three/masks", "apart/B", shape=(40, 80, 3))
+    for root, message in (("square", "side by side"), ("three", "side by"), ("apart", "aspect")):
+        with pytest.raises(InputError, match=message):
+            pl_gans.PairedImageDataModule(root, 2, 32).setup()
+    assert len(pl_gans.PairedImageDataModule("apart", 2, 32, fit="stretch").splits["train"]) == 2
+
+
+def test_ready_made_small_images_are_used_or_named():
+    fill("named/GT", "other/HR", shape=(64, 64, 3), names=["box2.png", "box3.png"])
+    fill("named/LQ", "other/LR/X2", shape=(16, 16, 3), names=["box2.png", "box3.png"])
+    assert pl_gans.SuperResolutionDataModule("named", 2, 32).training_names() == ["box2", "box3"]
+    with pytest.raises(InputError, match="scale=4"):
+        pl_gans.SuperResolutionDataModule("other", 2, 32).setup()
+
+
+def test_a_note_after_the_first_row_shifts_no_column():
+    Path("table.csv").write_text("file;Smiling;Young\n1.jpg;1;0;blurry\n2.jpg;0;1")
+    with pytest.raises(InputError, match="line 2 has 4 cells"):
+        read_attributes(Path("table.csv"), ["Smiling"])

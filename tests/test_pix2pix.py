@@ -229,3 +229,19 @@ def test_it_learns_to_invert(photos):
     images = data.column("input", "val").whole()
     assert (model.translate(images).float() - (255 - images)).abs().mean() < 30
     assert (images.float() - (255 - images)).abs().mean() > 100
+
+
+def test_resuming_in_the_other_direction_is_refused(photos):
+    family, run = FAMILIES["pix2pix"], trainer(1, enable_checkpointing=True)
+    run.fit(family.build(photos), family.data(photos, direction="BtoA"))
+    with pytest.raises(InputError, match="direction=BtoA"):
+        trainer(2).fit(
+            family.build(photos), family.data(photos), ckpt_path="runs/pix2pix-1/last.ckpt"
+        )
+
+
+def test_translate_takes_its_own_list_of_results_and_names_other_types(imported):
+    images = [pictures(1, 20, width)[0] for width in (20, 30)]
+    assert_identical(imported[0].translate(images)[1], imported[0].translate(images[1]))
+    with pytest.raises(InputError, match="uint8 tensors or file paths"):
+        imported[0].translate(images[0].numpy())

@@ -7,6 +7,7 @@ from pathlib import Path
 import librosa
 import numpy as np
 import pytest
+import soundfile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -183,3 +184,21 @@ def test_without_the_extra_images_work_and_speech_says_what_to_install(monkeypat
         "import pl_gans.callbacks, pl_gans.cli.generate"
     )
     finish(start("-c", program))
+
+
+def test_a_long_mp3_is_read_as_one_piece():
+    record(
+        Path("long.mp3"),
+        np.tile(say(0, 220, 1.0, 1, 44_100), 26),
+        44_100,
+        bitrate_mode="VARIABLE",
+        compression_level=0.5,
+    )
+    assert np.array_equal(read_audio("long.mp3")[0], soundfile.read("long.mp3", dtype="float32")[0])
+
+
+def test_the_end_of_a_single_recording_is_held_out():
+    record(Path("set/Val/all.wav"), say(0, 220, 1.0, 1.6))
+    data = speech("set", held_out=0.1, speakers=["Val"])
+    (item,) = next(iter(data.val_dataloader()))["conversions"]
+    assert (data.splits["train"].voices[0].length, item["features"].shape[1]) == (90, 10)

@@ -133,13 +133,16 @@ def test_the_parent_of_forked_ranks_gets_networks_and_labels(photos):
 
 
 @pytest.mark.slow
-def test_it_learns_to_paint_the_requested_channel():
-    classes, shade = torch.arange(48) % 3, pictures(48, 16, 16, 1) // 2 + 100
-    images = shade * F.one_hot(classes).byte()[:, :, None, None]
+def test_it_learns_to_move_a_bar_to_the_requested_side():
+    classes, images = torch.arange(48) % 2, pictures(48, 16, 16) // 3
+    images[0::2, :, 2:14, 1:5] = images[1::2, :, 2:14, 11:15] = 255
     fast = {name: {"lr": 2e-3} for name in ("generator", "discriminator")}
     model = stargan(
-        list("rgb"), "classes", width=8, critic_steps=1, cycle_weight=1, optimization=fast
+        ["left", "right"], "classes", width=8, critic_steps=1, cycle_weight=1, optimization=fast
     )
     trainer(300).fit(model, DataLoader(TensorDataset(images[:36], classes[:36]), 12, shuffle=True))
-    for index, name in enumerate("rgb"):
-        assert (model.translate(images[36:], name).float().mean((2, 3)).argmax(1) == index).all()
+    large = images[36:].repeat_interleave(8, 2).repeat_interleave(8, 3)
+    for index, name in enumerate(model.labels):
+        for batch in (images[36:], large):
+            halves = model.translate(batch, name).float().unflatten(3, (2, -1)).mean((1, 2, 4))
+            assert (halves[:, index] > halves[:, 1 - index] + 20).all()

@@ -208,16 +208,19 @@ def test_the_command_converts_files(models, photos, preset):
     flags = ["--references", *references] if references else []
     main(["generate", str(model), "--input", "in", "--out", "out", *flags])
     written, rate = read_audio("out/speech.wav")
-    expected = models[preset].convert(*read_audio("in/speech.FLAC"), *references)
+    expected = models[preset].convert("in/speech.FLAC", None, *references)
     assert rate == 16_000 and np.abs(written - expected.numpy()).max() < 1e-4
 
 
 def test_mismatches_are_refused_before_the_first_step(photos, models):
     for name in "xyz":
         record(Path(f"three/{name}/0.wav"), say(0, 110, 0.3))
+    for folder in ("train/x", "train/y", "val/x"):
+        record(Path("split", folder, "0.wav"), say(0, 110, 0.3))
     cycle, adain = FAMILIES["maskcyclegan-vc"], FAMILIES["adain-vc"]
     for family, data, message in (
         (cycle, pl_gans.SpeechDataModule("three"), "`speakers`, from: x, y, z"),
+        (cycle, pl_gans.SpeechDataModule("split"), "must have x and y, not x"),
         (cycle, cycle.data(photos, bins=18), "multiples of 4"),
         (cycle, pl_gans.ImageFolderDataModule(photos), "needs a SpeechDataModule"),
         (adain, FAMILIES["cyclegan-vc2"].data(photos), "needs mel features"),

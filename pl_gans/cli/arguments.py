@@ -54,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     generate.add_argument("--mode", choices=("paper", "eval"), help="pix2pix's test-time procedure")
     generate.add_argument("--half", choices=("left", "right"), help="of side-by-side inputs")
-    generate.add_argument("--image_size", type=image_size, help="resize the inputs to this first")
+    generate.add_argument("--image_size", type=image_size, help="stretch the inputs to this first")
     generate.add_argument("--tile", type=int, help="the side of the squares of large inputs")
     for flag, text in (("ensemble", "average eight turns"), ("teacher", "use CSD's full width")):
         generate.add_argument(f"--{flag}", action="store_true", default=None, help=text)

@@ -108,14 +108,14 @@ def _image_processor(
     _check_flags(module, method, options)
 
     def process(file: Path, path: Path) -> None:
-        image = read_image(file, module.input_channels, image_size, half=half)
+        image = read_image(file, module.input_channels, image_size, "stretch", half=half)
         write_image(method(image[None], **options)[0], path)
 
     return process
 
 
 def _speech_processor(module: Any, **options: Any) -> Callable[[Path, Path], None]:
-    _check_flags(module, partial(module.convert, None), options)
+    _check_flags(module, module.convert, options)
     if "references" in options:
         options["references"] = module.embed(options["references"])
 

@@ -17,6 +17,7 @@ from pl_gans.cli.arguments import PRESETS
 from pl_gans.core.runs import last_checkpoints, run_checkpoints
 from pl_gans.core.saved import SavedModel, read_model
 from pl_gans.errors import InputError
+from pl_gans.loading import FAMILIES
 
 # Options that a module and its data must agree on.
 SHARED = ("image_size", "channels", "input_channels", "scale")
@@ -109,7 +110,7 @@ def _merged(config: Namespace, nested: dict[str, str]) -> list[str]:
 
 
 def _implied_preset(arguments: list[str], default: str | None) -> str | None:
-    """None if the user describes a model; otherwise a saved model's family, or the default."""
+    """None if the user describes a model; otherwise a saved model's preset, or the default."""
     own = r"(--config|-c|--model|--model\.class_path|-h|--(\w+\.)*help)(=|$)"
     if any(re.match(own, argument) for argument in arguments):
         return None
@@ -117,10 +118,24 @@ def _implied_preset(arguments: list[str], default: str | None) -> str | None:
     add_starting_points(scanner)
     known, _ = scanner.parse_known_args(arguments)
     source = known.ckpt_path or known.finetune
-    name = read_model(source).family if source else default
+    name = _closest_preset(read_model(source)) if source else default
     if name not in PRESETS:
         raise InputError(f"Give --config FILE, or --preset with one of: {', '.join(PRESETS)}.")
     return name
+
+
+def _closest_preset(saved: SavedModel) -> str | None:
+    """Of its family's presets, the one whose recipe agrees most with the saved options."""
+    agreement = {}
+    for name, path in PRESETS.items():
+        model = get_loader("yaml")(path.read_text())["model"]
+        if model["class_path"] == f"pl_gans.{FAMILIES.get(saved.family)}":
+            recipe = model.get("init_args", {})
+            keys = recipe.keys() - {"image_size", "optimization"}
+            agreement[name] = sum(
+                1 if saved.options.get(key) == recipe[key] else -1 for key in keys
+            )
+    return max(agreement, key=agreement.__getitem__, default=None)
 
 
 def _checkpoint_to_resume(config: Namespace) -> str | None:
@@ -152,7 +167,8 @@ def _saved_options(section: Namespace, saved: SavedModel, resuming: bool) -> dic
         raise InputError(
             f"The saved model is a {saved.family}, but the options ask for {kind.family}."
         )
-    names = inspect.signature(kind).parameters if resuming else (*kind.structure, *kind.switches)
+    shaping = *kind.structure, *kind.switches, *kind.habits
+    names = inspect.signature(kind).parameters if resuming else shaping
     options = {key: value for key, value in saved.options.items() if key in names}
     return {"class_path": section.class_path, "init_args": options}
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from pl_gans.errors import InputError
-from pl_gans.exporting import export, onnx_available
+from pl_gans.exporting import export, has_onnx_form, onnx_available
 from pl_gans.files import replacing
 from pl_gans.loading import load
 from pl_gans.media.scanning import find_pictures
@@ -88,9 +88,11 @@ def project(
 
 
 def export_model(model: str, out: Path, onnx: bool | None) -> None:
-    export(load(model), out, onnx_available() if onnx is None else onnx)
+    module = load(model)
+    wanted = onnx is None and has_onnx_form(module)
+    export(module, out, onnx or (wanted and onnx_available()))
     print(f"Wrote {', '.join(sorted(path.name for path in out.iterdir()))} to {out}.")
-    if onnx is None and not onnx_available():
+    if wanted and not onnx_available():
         print("For model.onnx as well, install the [onnx] extra.")
 
 

@@ -195,7 +195,13 @@ class BaseDataModule(LightningDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not self.trainer or self.trainer.state.fn != "fit":
             return
-        if changed := [key for key, now in self.state_dict().items() if state_dict.get(key) != now]:
+        changed = [key for key, now in self.state_dict().items() if state_dict.get(key) != now]
+        for key in {"direction", "domains"}.intersection(changed):
+            raise InputError(
+                f"This run was trained with {key}={state_dict.get(key)}, and another would "
+                "change its task. Give the same again, or fine-tune to start a new run."
+            )
+        if changed:
             rank_zero_warn(
                 f"The data differs from the checkpoint's in: {', '.join(changed)}. Progress is "
                 "kept, but the run is no longer an exact continuation."

@@ -10,10 +10,10 @@ import torch
 
 from pl_gans.core.batches import Batch
 from pl_gans.data.images import ImageDataModule
-from pl_gans.data.layouts import by_split_folder, split_of, stem_key
+from pl_gans.data.layouts import by_split_folder, complete_splits, split_of, stem_key
 from pl_gans.data.loader import Position
 from pl_gans.data.pairing import NameIndex
-from pl_gans.data.tables import Column, Split, Table, complete_splits
+from pl_gans.data.tables import Column, Split, Table
 from pl_gans.errors import InputError, require_share
 from pl_gans.media.captions import read_boxes, read_captions
 from pl_gans.media.scanning import find_files, find_pictures
@@ -136,6 +136,12 @@ class CaptionedImageDataModule(ImageDataModule):
             for name in names:
                 if file := beside.get(_place(name)):
                     found[name] += read_text(self.folder / file).split("\n")
+        rivals = [file for file in files if file.lower().endswith((".csv", ".tsv", ".jsonl"))]
+        if found and rivals:
+            raise InputError(
+                f"{self.root} has both text files and {rivals[0]}. Name that as caption_file if it "
+                "holds the captions, and otherwise move it away."
+            )
         for table in [] if found else self._tables(files):
             prefix = os.path.relpath(table.parent, self.folder) + "/"
 
@@ -143,7 +149,9 @@ class CaptionedImageDataModule(ImageDataModule):
                 return bool(index.matches(cell))
 
             for entry, caption in read_captions(table, self.caption_column, known):
-                if match := index.find(prefix + entry) or index.find(entry):
+                match = index.find(prefix + entry) or index.find(entry)
+                # A split's table never speaks for a file of the same name in another split.
+                if match and _splits(prefix) <= (_splits(match) or _splits(prefix)):
                     found[match].append(caption)
                 else:
                     self.note_orphan(
@@ -190,3 +198,7 @@ class CaptionedImageDataModule(ImageDataModule):
 def _place(name: str) -> tuple[str, ...]:
     *folders, stem = stem_key(name).split("/")
     return *(part for part in folders if part.lower() not in _PARALLEL), stem
+
+
+def _splits(name: str) -> set[str]:
+    return set(filter(None, map(split_of, name.split("/")[:-1])))

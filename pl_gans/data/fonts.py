@@ -26,6 +26,7 @@ from pl_gans.media.glyphs import (
     read_faces,
     render,
 )
+from pl_gans.media.reading import READABLE
 from pl_gans.media.scanning import find_files
 from pl_gans.media.scripts import Script, load_script
 from pl_gans.media.store import Reading
@@ -86,7 +87,11 @@ class FontDataModule(BaseDataModule):
 
     def read(self) -> dict[str, Any]:
         script, files = load_script(self.script), find_files(self.folder, FONT_SUFFIXES)
-        found = list(self._from_files(files, script) if files else self._from_images(script))
+        found = list(self._from_files(files, script))
+        pictures = find_files(self.folder, tuple(READABLE))
+        # Font packages come with specimen pictures, which are no glyphs.
+        if not files or any(named_character(name, script) for name in pictures):
+            found += self._from_images(script)
         present = [item for item in script.addresses if any(item in places for *_, places in found)]
         # Whatever shows a component must stay, or no glyph could teach it.
         unseen = self._held_out(present).difference(script.cover(among=present))
@@ -106,7 +111,11 @@ class FontDataModule(BaseDataModule):
             if spare := next(filter(None, tries), None):
                 usable[name] = seen, font.only(labels < 0), spare
             else:
-                self.note_orphan(path, f"its {len(places)} glyphs of this script form no episode")
+                listing = path.with_suffix(".txt")
+                limit = f", as {listing.name} limits them," * listing.is_file()
+                self.note_orphan(
+                    path, f"its {len(places)} glyphs of this script{limit} form no episode"
+                )
         self.check_files(enough=bool(usable))
 
         strangers = self._held_out(list(usable))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from pl_gans.data.images import ImageDataModule
-from pl_gans.data.tables import Split, complete_splits
+from pl_gans.data.layouts import complete_splits
+from pl_gans.data.tables import Split
 from pl_gans.media.store import ImageStore
 
 

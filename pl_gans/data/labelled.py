@@ -9,9 +9,15 @@ import torch
 from lightning.pytorch.utilities import rank_zero_warn
 
 from pl_gans.data.images import ImageDataModule
-from pl_gans.data.layouts import by_split_folder, name_key, other_folders, split_folders
+from pl_gans.data.layouts import (
+    by_split_folder,
+    complete_splits,
+    name_key,
+    other_folders,
+    split_folders,
+)
 from pl_gans.data.pairing import NameIndex
-from pl_gans.data.tables import Column, Split, Table, complete_splits
+from pl_gans.data.tables import Column, Split, Table
 from pl_gans.errors import InputError, require_share
 from pl_gans.media.attributes import read_attributes
 from pl_gans.media.scanning import Picture, find_pictures
@@ -67,6 +73,11 @@ class LabelledImageDataModule(ImageDataModule):
         texts = [path for path in files if path.suffix.lower() == ".txt"]
         found = [path for path in sheets + texts if "attr" in path.name.lower()]
         found = found or ([] if has_classes else sheets or texts)
+        if sheets and not found:
+            rank_zero_warn(
+                f"The folders of {self.root} are taken as classes. If {sheets[0].name} holds the "
+                "labels, name it as attribute_file."
+            )
         if len(found) > 1:
             raise InputError(
                 f"{self.root} has several tables: {', '.join(path.name for path in found)}. "

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pl_gans.data.tables import Table
+from pl_gans.data.tables import Split, Table
 from pl_gans.errors import InputError
 from pl_gans.media.scanning import subfolders
 
@@ -16,6 +16,7 @@ _SPLITS = {
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
+_RESOLUTION_WORDS = (("hr", "lr"), ("gt", "lr"), ("gt", "lq"), ("high", "low"), ("target", "data"))
 
 
 def name_key(name: str) -> str:
@@ -108,7 +109,7 @@ def resolution_folders(root: Path, scale: int) -> dict[str, tuple[Path, Path | N
 def _resolution_pairs(root: Path, scale: int) -> dict[str, tuple[Path, Path | None]]:
     root = _below(root, f"SRF_{scale}") or root
     names, found = subfolders(root), {}
-    for high, low in (("hr", "lr"), ("gt", "lr"), ("target", "data")):
+    for high, low in _RESOLUTION_WORDS:
         for name in (name for name in names if high in words(name)):
             wanted = words(name) - {high} | {low}
             partners = [
@@ -118,6 +119,13 @@ def _resolution_pairs(root: Path, scale: int) -> dict[str, tuple[Path, Path | No
             if small and any(re.fullmatch(r"[xX]\d", inner) for inner in subfolders(small)):
                 small = _below(small, f"X{scale}")
             split = next((key for key in _SPLITS if wanted.intersection(_SPLITS[key])), "train")
+            unused = [other for other in names if wanted <= words(other)]
+            if unused and not small:
+                raise InputError(
+                    f"{root / unused[0]} has no bicubic or plain images for scale={scale}. Put "
+                    f"them in a folder named like {name} with {low.upper()} for {high.upper()}, or "
+                    f"give {root / name} as root to have its photos shrunk."
+                )
             if partners or high == "hr":
                 if split in found:
                     raise InputError(f"{root} has several folders of photos. Give one as root.")
@@ -137,3 +145,20 @@ def by_split_folder(table: Table, listed: Mapping[str, str] = {}) -> dict[str, T
     return {
         split: table.take(np.flatnonzero(np.array(splits) == split)) for split in {"train", *splits}
     }
+
+
+def complete_splits(found: Sequence[dict[str, Table]], share: float) -> dict[str, Split]:
+    """The "train", "val" and "test" splits, from each table's "train" and any others it has.
+
+    "val" and "test" stand in for each other. With neither, `share` of "train" is set aside.
+    """
+    complete = []
+    for tables in found:
+        # Split folders may also lie deeper, such as within each class.
+        if len(tables) == 1 and (deeper := by_split_folder(tables["train"]))["train"]:
+            tables = deeper
+        train, other = tables["train"], tables.get("val", tables.get("test"))
+        if other is None:
+            train, other = train.hold_out(share)
+        complete.append({"train": train, "val": other, "test": tables.get("test", other)})
+    return {name: Split([tables[name] for tables in complete]) for name in complete[0]}

@@ -10,7 +10,7 @@ import torch
 
 from pl_gans.core.batches import Batch
 from pl_gans.data.base import BaseDataModule
-from pl_gans.data.layouts import split_folders
+from pl_gans.data.layouts import name_key, split_folders, split_of
 from pl_gans.data.tables import Table
 from pl_gans.data.voices import Conversions, Voice, Windows, statistics
 from pl_gans.errors import InputError, require_at_least, require_choice, require_share
@@ -61,7 +61,9 @@ class SpeechDataModule(BaseDataModule):
         self.front_end = front_end(self.features, self.sample_rate, self.bins)
 
     def read(self) -> dict[str, Any]:
-        folders = split_folders(self.folder)
+        # A speaker may well be called Val.
+        named = any(split_of(str(name)) for name in self.speakers or ())
+        folders = {"train": self.folder} if named else split_folders(self.folder)
         chosen = self._chosen(folders["train"])
         found = {split: self._voices(folder, chosen, split) for split, folder in folders.items()}
         self.check_files(enough=len(found["train"]) == len(chosen) and all(found.values()))
@@ -84,7 +86,11 @@ class SpeechDataModule(BaseDataModule):
             "speakers": {speaker: statistics(part) for speaker, part in sums.items()},
             "everyone": statistics(np.sum(list(sums.values()), 0)),
             "frames": self.frames,
+            "trim": self.trim,
             "parallel": val.parallel,
+            "held_out": [
+                [voice.speaker for voice in part] for part in (held, found.get("test", held))
+            ],
         }
         # Twice a crop, which is cut from it on the device.
         return {"train": Windows(train, 2 * self.frames), "val": val, "test": test}
@@ -96,11 +102,12 @@ class SpeechDataModule(BaseDataModule):
                 f"{folder} has no speakers. Give each a folder of recordings: "
                 f"{' '.join(READABLE_AUDIO)}."
             )
-        chosen = [str(name) for name in self.speakers or present]
+        spelled = {name_key(name): name for name in present}
+        chosen = [spelled.get(name_key(str(name)), str(name)) for name in self.speakers or present]
         if isinstance(self.speakers, str) or len(set(chosen)) < len(chosen):
             raise InputError(f"speakers must list different folders, not {self.speakers!r}.")
         for name in chosen:
-            require_choice("Each of speakers", name, present)
+            require_choice("Each of speakers (in quotes, if it looks like a number)", name, present)
         return chosen
 
     def _voices(self, folder: Path, chosen: list[str], split: str) -> list[Voice]:
@@ -118,7 +125,7 @@ class SpeechDataModule(BaseDataModule):
                 )
                 self.note_opened(recordings.root, recordings.spans, recordings.broken)
                 if recordings.spans:
-                    voices.append(Voice(speaker, recordings, list(recordings.spans)))
+                    voices.append(Voice(speaker, recordings, recordings.spans))
         return voices
 
     def augment(self, batch: Batch) -> Batch:

@@ -10,10 +10,10 @@ import torch
 
 from pl_gans.core.batches import Batch, floats
 from pl_gans.data.base import BaseDataModule
-from pl_gans.data.layouts import resolution_folders, stem_key, words
+from pl_gans.data.layouts import complete_splits, resolution_folders, stem_key, words
 from pl_gans.data.loader import OrderedLoader, Position
 from pl_gans.data.pairing import pair_up
-from pl_gans.data.tables import Column, Split, Table, complete_splits
+from pl_gans.data.tables import Column, Split, Table
 from pl_gans.errors import InputError, require_at_least, require_choice, require_share
 from pl_gans.media.store import Reading
 from pl_gans.transforms import ImageSize, as_size, random_turn, resize, together
@@ -101,7 +101,8 @@ class SuperResolutionDataModule(BaseDataModule):
         store = self.open_images(high, reading)
         if low:
             stores = {"high": store, "low": self.open_images(low, reading)}
-            return pair_up(stores, self.note_orphan, _pair_name)
+            same = set(map(stem_key, store.names)).intersection(map(stem_key, stores["low"].names))
+            return pair_up(stores, self.note_orphan, stem_key if same else _pair_name)
         for name in store.names:
             if any("lr" in words(part) for part in name.split("/")[:-1]):
                 raise InputError(

@@ -81,17 +81,3 @@ class Split:
 
     def column(self, key: str) -> Column:
         return next(table.columns[key] for table in self.tables if key in table.columns)
-
-
-def complete_splits(found: Sequence[dict[str, Table]], share: float) -> dict[str, Split]:
-    """The "train", "val" and "test" splits, from each table's "train" and any others it has.
-
-    "val" and "test" stand in for each other. With neither, `share` of "train" is set aside.
-    """
-    complete = []
-    for tables in found:
-        train, other = tables["train"], tables.get("val", tables.get("test"))
-        if other is None:
-            train, other = train.hold_out(share)
-        complete.append({"train": train, "val": other, "test": tables.get("test", other)})
-    return {name: Split([tables[name] for tables in complete]) for name in complete[0]}

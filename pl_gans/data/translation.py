@@ -5,19 +5,30 @@ from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch.nn.functional as F
 from lightning.pytorch.utilities import rank_zero_info
 
 from pl_gans.core.batches import Batch
 from pl_gans.data.images import ImageDataModule
-from pl_gans.data.layouts import domain_folders, has_domains, other_folders, split_folders
+from pl_gans.data.layouts import (
+    complete_splits,
+    domain_folders,
+    has_domains,
+    other_folders,
+    split_folders,
+    split_of,
+    stem_key,
+)
 from pl_gans.data.pairing import pair_up
-from pl_gans.data.tables import Split, Table, complete_splits
+from pl_gans.data.tables import Split, Table
 from pl_gans.errors import InputError, require_choice, require_share
-from pl_gans.media.reading import Half, check_reading
+from pl_gans.media.reading import Half, check_reading, read_image
+from pl_gans.media.store import ImageStore
 from pl_gans.transforms import resize, together
 
 USUAL_DOMAINS = ("A", "B")
+SAMPLED_FILES = 8
 
 
 @dataclass(eq=False)
@@ -106,7 +117,12 @@ class PairedImageDataModule(TwoDomainDataModule):
             channels, nearest = self.image_shapes[key][0], key == self.label_map
             reading = replace(self.reading, channels=channels, half=half, nearest=nearest)
             stores[key] = self.open_images(folder, reading)
-        return pair_up(stores, self.note_orphan) if b else pair_up(stores, self.note_orphan, str)
+        table = pair_up(stores, self.note_orphan, stem_key if b else str)
+        if not b:
+            _check_side_by_side(stores["input"])
+        elif self.fit != "stretch":
+            _check_aligned(table)
+        return table
 
     def augment(self, batch: Batch) -> Batch:
         return dict(zip(batch, together(self.vary, *batch.values())))
@@ -156,3 +172,32 @@ class UnpairedImageDataModule(TwoDomainDataModule):
             )
         rank_zero_info(f"Domain a is {names[0]}, and domain b is {names[1]}.")
         return names
+
+
+def _shapes(store: ImageStore, rows: np.ndarray) -> dict[Path, float]:
+    """Width over height, of a few evenly spread files. A wrong layout shows in any of them."""
+    paths = [store.root / store.names[row] for row in rows[:: 1 + len(rows) // SAMPLED_FILES]]
+    sizes = (read_image(path, 1).shape[1:] for path in paths)
+    return {path: width / height for path, (height, width) in zip(paths, sizes)}
+
+
+def _check_side_by_side(store: ImageStore) -> None:
+    # Splits may reuse names; the two sides of a pair do so within one.
+    stems = {(*filter(split_of, Path(name).parts), Path(name).stem) for name in store.names}
+    shapes = _shapes(store, np.arange(len(store))).values()
+    if shapes and (2 * len(stems) <= len(store) or max(shapes) <= 1):
+        raise InputError(
+            f"The files in {store.root} do not look like pairs side by side: they share names, or "
+            "are no wider than high. Put the two sides into folders A and B, or name theirs with "
+            "`domains`."
+        )
+
+
+def _check_aligned(table: Table) -> None:
+    inputs, targets = (_shapes(*column) for column in table.columns.values())
+    for (first, shape), (second, other) in zip(inputs.items(), targets.items()):
+        if abs(shape / other - 1) > 0.02:
+            raise InputError(
+                f"{first} and {second} differ in aspect ratio, so their crops would not align. If "
+                "both show the same view, pass fit='stretch'."
+            )

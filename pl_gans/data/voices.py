@@ -1,7 +1,7 @@
 """Speakers' utterances as training windows, held-out conversions and statistics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +27,10 @@ class Voice:
 
     speaker: str
     recordings: Recordings
-    names: list[str]
+    spans: dict[str, slice]
 
     def __post_init__(self) -> None:
-        spans = [self.recordings.spans[name] for name in self.names]
+        self.names, spans = list(self.spans), self.spans.values()
         self._stops = np.array([span.stop for span in spans], int)
         self._ends = np.cumsum([span.stop - span.start for span in spans])
         self.length = int(self._ends[-1])
@@ -43,21 +43,25 @@ class Voice:
 
     def utterance(self, name: str) -> Tensor:
         """bins x T."""
-        frames = self.recordings.frames[self.recordings.spans[name]]
+        frames = self.recordings.frames[self.spans[name]]
         return torch.tensor(frames[:MOST_SCORED_FRAMES, :-1].T)
 
     def path(self, name: str) -> Path:
         return self.recordings.root / name
 
     def hold_out(self, share: float) -> tuple["Voice", "Voice"]:
-        """Chosen by name without the extension, so that speakers hold out the same sentences."""
-        table = Table([stem_key(name) for name in self.names], {})
-        stem_sets = [set(part.names) for part in table.hold_out(share, 2, 1)]
-        rest, held = (
-            Voice(self.speaker, self.recordings, [n for n in self.names if stem_key(n) in stems])
-            for stems in stem_sets
-        )
-        return rest, held
+        """Chosen by name, so that speakers hold out the same sentences; or a single file's end."""
+        (name, span), *others = self.spans.items()
+        if not others and (frames := int(share * self.length)):
+            cut = span.stop - frames
+            parts = [{name: slice(span.start, cut)}, {name: slice(cut, span.stop)}]
+        else:
+            table = Table([stem_key(name) for name in self.names], {})
+            parts = [
+                {name: span for name, span in self.spans.items() if stem_key(name) in stems}
+                for stems in (set(part.names) for part in table.hold_out(share, 2, 1))
+            ]
+        return replace(self, spans=parts[0]), replace(self, spans=parts[1])
 
     def sums(self) -> np.ndarray:
         """3 x (bins + 1): the count, sum and sum of squares of each bin, and of voiced ln F0."""

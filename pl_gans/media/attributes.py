@@ -59,7 +59,8 @@ def _header(path: Path, rows: Iterator[Row]) -> tuple[list[str], Row]:
             if not header:
                 raise InputError(f"{path} needs a row of attribute names above line {number}.")
             # CelebA's list has no name for its column of files.
-            return [""] * (len(cells) == len(header) + 1) + header, (number, cells)
+            unnamed = len(cells) == len(header) + 1 and cells[-1].lower() in _FLAGS
+            return [""] * unnamed + header, (number, cells)
         if any(map(names_image, cells)) and header and len(cells) >= len(header) > 1:
             break
         header = cells

@@ -16,7 +16,6 @@ AUDIO_SUFFIXES = (*READABLE_AUDIO, ".m4a", ".aac", ".wma", ".amr", ".webm")
 LONGEST_SECONDS = 2 * 60 * 60
 # 80 dB below full scale, which is about the dither of a silent 16-bit file.
 SILENT_BELOW = 1e-4
-_BLOCK_FRAMES = 1 << 20
 
 
 class UnreadableAudioError(InputError):
@@ -47,15 +46,16 @@ def read_audio(path: PathLike) -> tuple[np.ndarray, int]:
         try:
             with soundfile.SoundFile(stream) as file:
                 if file.frames > LONGEST_SECONDS * file.samplerate:
-                    raise UnreadableAudioError(path, "it is longer than 2 hours; split it")
-                blocks = file.blocks(_BLOCK_FRAMES, dtype="float32", always_2d=True)
-                parts = [block.mean(1) for block in blocks]
+                    reason = "it is longer than 2 hours, or has no length in its header"
+                    raise UnreadableAudioError(path, reason)
+                # In one call: reading by blocks seeks between them, which garbles some MP3 files.
+                waveform = file.read(dtype="float32", always_2d=True).mean(1)
         except soundfile.LibsndfileError as error:
             reason = f"not a readable WAV, FLAC, OGG or MP3 file ({error.error_string})"
             raise UnreadableAudioError(path, reason) from error
-    if not parts or not all(np.isfinite(part).all() for part in parts):
+    if not waveform.size or not np.isfinite(waveform).all():
         raise UnreadableAudioError(path, "it has no samples, or some that are not finite")
-    return np.concatenate(parts), file.samplerate
+    return waveform, file.samplerate
 
 
 def as_waveform(samples: Any) -> np.ndarray:
@@ -64,7 +64,7 @@ def as_waveform(samples: Any) -> np.ndarray:
     if samples.dtype.kind != "f" or samples.ndim not in (1, 2) or not samples.size:
         raise InputError(
             f"A waveform is floats in [-1, 1], with or without an axis of channels, not "
-            f"{samples.dtype} {samples.shape}. pl_gans.data.read_audio reads one from a file."
+            f"{samples.dtype} {samples.shape}."
         )
     if not np.isfinite(samples).all():
         raise InputError("The waveform has samples that are not finite.")
@@ -78,6 +78,15 @@ def is_silent(waveform: np.ndarray) -> bool:
 
 def resample(waveform: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     return audio_library("librosa").resample(waveform, orig_sr=rate, target_sr=new_rate)
+
+
+def trimmed(waveform: np.ndarray, decibels: float | None) -> np.ndarray:
+    """Without the ends that are this far below the loudest part."""
+    return (
+        audio_library("librosa").effects.trim(waveform, top_db=decibels)[0]
+        if decibels
+        else waveform
+    )
 
 
 def split_at_pauses(waveform: np.ndarray, rate: int, seconds: float = 20) -> list[slice]:

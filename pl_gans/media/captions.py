@@ -1,6 +1,7 @@
 """Reads tables of captions, and the boxes of the CUB birds."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -10,6 +11,7 @@ from pl_gans.media.reading import Box
 from pl_gans.media.text import names_image, read_rows, read_text
 
 _USUAL_COLUMNS = ("caption", "captions", "text", "prompt", "description", "comment")
+_FILE_COLUMN = re.compile("(?i)file|image|img|path|name|id")
 
 
 def read_captions(
@@ -18,7 +20,7 @@ def read_captions(
     """(file, caption) for each caption of a CSV or JSON Lines file. Empty ones are included."""
     if path.suffix.lower() == ".jsonl":
         return _from_json_lines(path, column)
-    return _from_table(path, column, lambda cell: names_image(cell) or is_picture(cell))
+    return _from_table(path, column, is_picture)
 
 
 def _caption_column(path: Path, names: list[str], column: str | None) -> int:
@@ -55,18 +57,29 @@ def _from_json_lines(path: Path, column: str | None) -> Iterator[tuple[str, str]
 
 
 def _from_table(
-    path: Path, column: str | None, is_file: Callable[[str], bool]
+    path: Path, column: str | None, is_picture: Callable[[str], bool]
 ) -> Iterator[tuple[str, str]]:
+    def is_file(cell: str) -> bool:
+        return names_image(cell) or is_picture(cell)
+
     rows = read_rows(path, lambda cells: any(map(is_file, cells)), "\t;,|")
     header: list[str] = []
     for first in rows:
         cells = first[1]
-        if places := [index for index, cell in enumerate(cells) if is_file(cell)]:
+        titles = any(cell.casefold() in _USUAL_COLUMNS for cell in cells)
+        places = [index for index, cell in enumerate(cells) if is_file(cell)]
+        if places and (not titles or any(map(names_image, cells))):
             break
         header = cells
     else:
         raise InputError(f"No row of {path} names an image.")
-    place = next((index for index in places if names_image(cells[index])), places[0])
+
+    def evidence(index: int) -> tuple[bool, ...]:
+        """A row number can pass for a file's stem, and an address for its name."""
+        title, cell = "".join(header[index : index + 1]), cells[index]
+        return names_image(cell), bool(_FILE_COLUMN.search(title)), is_picture(cell), bool(title)
+
+    place = max(places, key=evidence)
     if len(header) < 2:  # No names, or only a title.
         header = ["", "caption"][:: -1 if place else 1] if len(cells) < 3 else []
     names = [name * (index != place) for index, name in enumerate(header)]

@@ -15,11 +15,11 @@ from tqdm.auto import tqdm
 from pl_gans.files import PathLike, cache_folder, replacing
 from pl_gans.media.audio import (
     UnreadableAudioError,
-    audio_library,
     is_silent,
     read_audio,
     resample,
     split_at_pauses,
+    trimmed,
 )
 from pl_gans.media.speech import FrontEnd
 
@@ -97,9 +97,7 @@ class Recordings:
             return str(error.strerror)
         if is_silent(waveform):
             return "it is silent"
-        if self.trim:
-            waveform, _ = audio_library("librosa").effects.trim(waveform, top_db=self.trim)
-        parts = []
+        waveform, parts = trimmed(waveform, self.trim), []
         for piece in split_at_pauses(waveform, rate):
             samples = resample(waveform[piece], rate, self.front_end.sample_rate)
             features, pitch, _ = self.front_end.analyse(samples)

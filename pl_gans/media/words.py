@@ -4,8 +4,10 @@ import re
 import unicodedata
 from itertools import groupby
 
-# Chinese and Japanese have no spaces, so a longer run is a phrase and not a word.
-_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0002ffff]{5,}")
+# These scripts have no spaces, so each character counts as a word, with any marks on it.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0002ffff]"
+)
 
 
 def _kind(character: str) -> str | None:
@@ -16,9 +18,16 @@ def _kind(character: str) -> str | None:
     return "symbol" if category == "So" else None
 
 
+def _set_apart(match: re.Match[str]) -> str:
+    following = match.string[match.end() : match.end() + 1] or " "
+    return match[0].join(
+        " " * (unicodedata.category(item)[0] != "M") for item in (match[0], following)
+    )
+
+
 def split_words(text: str) -> list[str]:
     """Lower-case runs of letters and digits. Symbols, such as emoji, count one by one."""
-    text = _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", unicodedata.normalize("NFC", text))
+    text = _UNSPACED.sub(_set_apart, unicodedata.normalize("NFC", text))
     words: list[str] = []
     for kind, run in groupby(text.lower(), _kind):
         joined = "".join(run)

@@ -21,6 +21,7 @@ from pl_gans.media.audio import (
     read_audio,
     resample,
     split_at_pauses,
+    trimmed,
 )
 from pl_gans.media.scanning import find_files
 from pl_gans.media.speech import Analysis
@@ -84,7 +85,8 @@ class AdaINVCModule(SpeechModule):
             raise InputError(
                 f"AdaIN-VC needs frames in multiples of 8 from 24, not {facts['frames']}."
             )
-        return {"front_end": facts["front_end"], "statistics": facts["everyone"]}
+        statistics = facts["everyone"] | {"trim": facts["trim"]}
+        return {"front_end": facts["front_end"], "statistics": statistics}
 
     def build_networks(self, front_end: dict[str, Any], statistics: dict[str, Any]) -> None:
         self.take_front_end(front_end)
@@ -127,7 +129,9 @@ class AdaINVCModule(SpeechModule):
         self.learned()
         embeddings = []
         for name, waveform, rate in _recordings(references):
-            pieces = [waveform[piece] for piece in split_at_pauses(waveform, rate)]
+            # As in training, since the mean over time would count silence as voice.
+            speech = trimmed(waveform, self.learned()["statistics"]["trim"])
+            pieces = [speech[piece] for piece in split_at_pauses(speech, rate)]
             if all(map(is_silent, pieces)):
                 raise InputError(f"The reference {name} is silent.")
             for piece in (piece for piece in pieces if not is_silent(piece)):
@@ -135,21 +139,23 @@ class AdaINVCModule(SpeechModule):
                 with self.inferring():
                     embeddings += self._encode("speaker", self.tensor(analysis.features)[None])
         if not embeddings:
-            raise InputError("Give at least one reference recording.")
+            raise InputError(
+                "Give at least one recording of the voice to be heard, as `references`."
+            )
         return torch.stack(embeddings).mean(0)
 
     def convert(
         self,
         waveform: Any,
-        sample_rate: int,
-        references: Reference | Sequence[Reference] | Tensor,
+        sample_rate: int | None = None,
+        references: Reference | Sequence[Reference] | Tensor = (),
         vocoder: Vocoder | None = None,
     ) -> Tensor:
         """A float32 mono waveform on the CPU, of the input's length and sample rate.
 
         Args:
-            waveform: Floats in [-1, 1] as an array or tensor, with any channels.
-            sample_rate: Its rate, in Hz.
+            waveform: Floats in [-1, 1] as an array or tensor, with any channels; or a file.
+            sample_rate: In Hz. A file has its own.
             references: Recordings of the voice to be heard, as for `embed`, or its result.
             vocoder: From mel features to a waveform, in place of Griffin-Lim.
         """
@@ -189,7 +195,7 @@ class AdaINVCModule(SpeechModule):
         return Card(
             "audio-to-audio",
             "It says a recording's words in the voice of another recording.",
-            'converted = model.convert(*pl_gans.data.read_audio("speech.wav"), "voice.wav")',
+            'converted = model.convert("speech.wav", references="voice.wav")',
         )
 
 

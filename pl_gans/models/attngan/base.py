@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch, as_batch, batch_length
@@ -50,6 +51,18 @@ class CaptionModule(ImageModule):
         self, images: Tensor, encoder: nn.Module | None = None
     ) -> tuple[Tensor, Tensor]:
         return (encoder or self.image_encoder)(images, self.pretrained.get("backbone"))
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        words = getattr(self.trainer.datamodule, "facts", {}).get("vocabulary", [])
+        if lost := [word for word in words if word not in self.vocabulary.numbers]:
+            problem = (
+                f"The encoders do not know {len(lost)} of the captions' {len(words)} words, such "
+                f"as {', '.join(lost[:5])}."
+            )
+            if 2 * len(lost) > len(words):
+                raise InputError(f"{problem} Train new ones on these captions.")
+            rank_zero_warn(f"{problem} Those are left out.")
 
     def check_first_batch(self, batch: Batch) -> None:
         super().check_first_batch(batch)

@@ -147,12 +147,15 @@ class CSDModule(UpscalingModule):
         teacher: bool = False,
     ) -> Results:
         """As `UpscalingModule.upscale`, by the student or, if asked, by the `teacher`."""
+        if teacher and not self.distills:
+            raise InputError("This model has one width only, as an exported student does.")
         network = self.scored_networks()["teacher_" if teacher else "student_"]
         return self.enlarge(network, images, tile, ensemble)
 
     def for_export(self) -> "CSDModule":
         """The student alone, as a plain EDSR of its width."""
-        student = CSDModule(**dict(self.options(), width=self.student_width, student_share=1.0))
+        narrow: dict[str, Any] = {"width": self.student_width, "student_share": 1.0}
+        student = CSDModule(**self.options() | narrow)
         for part, whole in zip(student.parameters(), self.parameters(), strict=True):
             part.data.copy_(whole.data[tuple(map(slice, part.shape))])
         return student.eval()

@@ -1,6 +1,7 @@
 """The training step of CycleGAN-VC2 and MaskCycleGAN-VC."""
 
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -89,6 +90,12 @@ class CycleGANVCModule(SpeechModule):
                 f"CycleGAN-VC converts between two speakers. Choose them with `speakers`, from: "
                 f"{', '.join(speakers)}."
             )
+        for held in facts["held_out"]:
+            if set(held) != set(speakers):
+                raise InputError(
+                    f"The held-out folders must have {' and '.join(speakers)}, not "
+                    f"{', '.join(held)}. Naming the two as `speakers` leaves out any others."
+                )
         if bins % 4 or frames % 4 or frames < 16:
             raise InputError(
                 f"CycleGAN-VC needs bins and frames in multiples of 4, and at least 16 frames; the "
@@ -103,7 +110,7 @@ class CycleGANVCModule(SpeechModule):
     ) -> None:
         self.take_front_end(front_end)
         self.speakers = speakers
-        self.standardizers = nn.ModuleDict(dict(zip("ab", map(Standardizer, statistics))))
+        self.standardizers: Any = nn.ModuleDict(dict(zip("ab", map(Standardizer, statistics))))
         shape = self.front_end.bins, self.width, self.blocks, self.masking
         self.generator = nn.ModuleDict({domain: Generator(*shape) for domain in "ab"})
         self.discriminator = nn.ModuleDict(
@@ -131,29 +138,34 @@ class CycleGANVCModule(SpeechModule):
 
     def forward(self, features: Tensor, to: str | None = None) -> Tensor:
         """N x bins x T features of the other speaker, of any length, in the voice of `to`."""
-        source, target = self._direction(to)
-        standard = pad_to_multiple(source(features), 4, 8)
-        network = self.averaged_generator.get_submodule("b" if to != self.speakers[0] else "a")
-        return target.restore(network(standard)[:, :, : features.shape[2]])
+        source, target = tuple(self._direction(to))
+        standard = pad_to_multiple(self.standardizers[source](features), 4, 8)
+        converted = self.averaged_generator.get_submodule(target)(standard)
+        return self.standardizers[target].restore(converted[:, :, : features.shape[2]])
 
-    def _direction(self, to: str | None) -> tuple[Any, Any]:
-        self.learned()
-        require_choice("to", self.speakers[1] if to is None else to, self.speakers)
-        first, second = self.standardizers.values()
-        return (second, first) if to == self.speakers[0] else (first, second)
+    def _direction(self, to: str | None) -> str:
+        """The two domains, from source to target."""
+        names = [normalize("NFC", name) for name in self.learned()["speakers"]]
+        require_choice("to", to := names[1] if to is None else normalize("NFC", str(to)), names)
+        return "ba" if to == names[0] else "ab"
 
     def convert(
-        self, waveform: Any, sample_rate: int, to: str | None = None, vocoder: Vocoder | None = None
+        self,
+        waveform: Any,
+        sample_rate: int | None = None,
+        to: str | None = None,
+        vocoder: Vocoder | None = None,
     ) -> Tensor:
         """A float32 mono waveform on the CPU, of the input's length and sample rate.
 
         Args:
-            waveform: Floats in [-1, 1] as an array or tensor, with any channels.
-            sample_rate: Its rate, in Hz.
+            waveform: Floats in [-1, 1] as an array or tensor, with any channels; or a file.
+            sample_rate: In Hz. A file has its own.
             to: The speaker to be heard; by default the second. The input is the other one's.
             vocoder: From mel features to a waveform, in place of Griffin-Lim.
         """
-        (mean, deviation), (new_mean, new_deviation) = (item.pitch for item in self._direction(to))
+        pitches = [self.standardizers[domain].pitch for domain in self._direction(to)]
+        (mean, deviation), (new_mean, new_deviation) = pitches
 
         def change(analysis: Analysis) -> Analysis:
             features = self(self.tensor(analysis.features)[None], to)[0].cpu().numpy()
@@ -174,5 +186,5 @@ class CycleGANVCModule(SpeechModule):
         return Card(
             "audio-to-audio",
             "It converts speech between the two speakers in `model.speakers`.",
-            'converted = model.convert(*pl_gans.data.read_audio("speech.wav"))',
+            'converted = model.convert("speech.wav")',
         )

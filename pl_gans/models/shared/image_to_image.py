@@ -40,12 +40,13 @@ class ImageToImageModule(ImageModule):
     ) -> Results:
         """Join `convert(images, their places)` over all of `source`, a few images at a time.
 
-        One C x H x W image gives one. Files give a batch, or a list where their sizes differ.
+        One C x H x W image gives one. A list of images or files gives a batch, or a list where
+        their sizes differ.
         """
         if not isinstance(source, Tensor):
             results = [
-                convert(read_image(path, self.input_channels)[None], slice(index, index + 1))[0]
-                for index, path in enumerate(as_paths(source))
+                convert(self._one(item), slice(index, index + 1))[0]
+                for index, item in enumerate(as_paths(source))
             ]
             return torch.stack(results) if len({item.shape for item in results}) == 1 else results
         images = checked_images(source[None] if source.ndim == 3 else source, self.input_channels)
@@ -55,6 +56,10 @@ class ImageToImageModule(ImageModule):
         places = [slice(start, start + size) for start in range(0, len(images), size)]
         result = torch.cat([convert(images[place], place) for place in places])
         return result[0] if source.ndim == 3 else result
+
+    def _one(self, item: Any) -> Tensor:
+        image = item if isinstance(item, Tensor) else read_image(item, self.input_channels)
+        return checked_images(image[None], self.input_channels)
 
     def run(self, network: nn.Module, images: Tensor, tile: int, *conditions: Tensor) -> Tensor:
         """uint8 results of `network(images, *conditions)` on the CPU; large ones in tiles."""

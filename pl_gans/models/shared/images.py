@@ -80,7 +80,10 @@ def halvings(size: tuple[int, int]) -> int:
 
 
 def as_paths(source: PathLike | Sequence[PathLike]) -> Sequence[PathLike]:
-    return [source] if isinstance(source, str | os.PathLike) else source
+    items = source if isinstance(source, list | tuple) else [source]
+    if not items or not all(isinstance(item, str | os.PathLike | Tensor) for item in items):
+        raise InputError(f"Images must be uint8 tensors or file paths, not {source!r:.80}.")
+    return items  # type: ignore[return-value]
 
 
 def checked_images(images: Tensor, channels: int) -> Tensor:

@@ -1,5 +1,6 @@
 """The base of families that turn one voice into another."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -76,11 +77,15 @@ class SpeechModule(FamilyModule):
     def convert_pieces(
         self,
         waveform: Any,
-        sample_rate: int,
+        sample_rate: int | None,
         change: Callable[[Analysis], Analysis],
         vocoder: Vocoder | None,
     ) -> Tensor:
         """Apply `change` to the analysis of each piece between pauses, and join the sounds."""
+        if isinstance(waveform, str | os.PathLike):
+            waveform, sample_rate = read_audio(waveform)
+        if sample_rate is None:
+            raise InputError("A waveform needs its sample_rate.")
         require_at_least(1000, sample_rate=sample_rate)
         waveform, rate = as_waveform(waveform), self.front_end.sample_rate
         if vocoder and self.front_end.kind == "world":

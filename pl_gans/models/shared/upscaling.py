@@ -111,10 +111,11 @@ class UpscalingModule(ImageToImageModule):
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         """Logs each image's scores on luma, without a border of `scale`, beside bicubic's."""
         low, high = (to_uint8(as_batch(batch, self.batch_keys)[key]) for key in self.batch_keys)
-        bicubic = resize(low, (high.shape[2], high.shape[3]), "bicubic")
-        scores = {"bicubic_psnr": luma_psnr(bicubic, high, self.scale)}
+        outputs = {"bicubic_": resize(low, (high.shape[2], high.shape[3]), "bicubic")}
         for prefix, network in self.scored_networks().items():
-            output = torch.as_tensor(self.enlarge(network, low), device=self.device)
+            outputs[prefix] = torch.as_tensor(self.enlarge(network, low), device=self.device)
+        scores = {}
+        for prefix, output in outputs.items():
             scores[f"{prefix}psnr"] = luma_psnr(output, high, self.scale)
             scores[f"{prefix}ssim"] = luma_ssim(output, high, self.scale)
             if self.lpips:

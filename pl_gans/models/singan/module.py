@@ -188,7 +188,9 @@ class SinGANModule(SinGANDrawing):
         }
         if self.sifid:
             scores["sifid"] = torch.tensor(self.pretrained["sifid"](image, samples))
-        self.log_scores({name: value.to(self.device) for name, value in scores.items()}, 1)
+        # Under other names until the last level, so that an unfinished pyramid is never the best.
+        stage = "coarse/" * (int(self.generator.begun) < len(self.generator.sizes))
+        self.log_scores({stage + name: value.to(self.device) for name, value in scores.items()}, 1)
 
     test_step = validation_step
 

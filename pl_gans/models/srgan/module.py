@@ -10,7 +10,7 @@ from pl_gans.errors import require_at_least, require_choice
 from pl_gans.losses import AdversarialLoss, VGGFeatures, adversarial_loss
 from pl_gans.models.shared.upscaling import UpscalingModule, shuffle_factors
 from pl_gans.models.srgan.networks import Discriminator, Generator
-from pl_gans.transforms import ImageSize, standardize, to_rgb
+from pl_gans.transforms import ImageSize, as_size, standardize, to_rgb
 
 # What each option that is left at `None` means.
 RECIPES: dict[str, dict[str, Any]] = {
@@ -104,6 +104,10 @@ class SRGANModule(UpscalingModule):
         require_choice("recipe", recipe, RECIPES)
         chosen = self.hparams
         chosen.update({key: value for key, value in RECIPES[recipe].items() if chosen[key] is None})
+        # Its VGG halves five times, and crops are cut to a multiple of the scale.
+        require_at_least(
+            33 if recipe == "compact" and scale == 3 else 32, image_size=min(as_size(image_size))
+        )
         self.configure(
             image_size, channels, scale, chosen["pretraining_steps"], lpips, lpips_weights
         )

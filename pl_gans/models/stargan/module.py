@@ -29,6 +29,8 @@ ADAM: dict[str, Any] = {
 }
 MOST_PREVIEWED = 10
 
+LARGEST_EXCESS = 1.25
+
 
 class StarGANModule(ImageToImageModule):
     """StarGAN (Choi et al., CVPR 2018): one generator for many classes or attributes.
@@ -143,6 +145,9 @@ class StarGANModule(ImageToImageModule):
     def translate(self, images: ImageSource, to: Request, tile: int = 1024) -> Results:
         """uint8 results on the CPU, each of its input's size.
 
+        The first instance norm removes the labels from all but the border, so they fade on larger
+        images. Those are translated at the training size, and the change is enlarged and added.
+
         Args:
             images: uint8 N x C x H x W, or one or more files.
             to: A class, by name or index. Or attributes to change: "Young", ["Young", "Male=0"] or
@@ -160,7 +165,14 @@ class StarGANModule(ImageToImageModule):
             target = wanted.expand(count, -1)[place]
             if target.isnan().any():
                 target = torch.where(target.isnan(), self._read_attributes(batch), target)
-            return self.run(self.averaged_generator, batch, tile, target)
+            height, width = batch.shape[2:]
+            excess = min(height / self.size[0], width / self.size[1])
+            if excess <= LARGEST_EXCESS:
+                return self.run(self.averaged_generator, batch, tile, target)
+            small = resize(batch, (round(height / excess), round(width / excess)), "bicubic").cpu()
+            change = self.run(self.averaged_generator, small, tile, target).float() - small
+            enlarged = resize(change, (height, width), "bicubic").add_(batch.cpu())
+            return enlarged.round_().clamp_(0, 255).byte()
 
         return self.each_batch(images, convert)
 
