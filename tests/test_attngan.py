@@ -218,3 +218,9 @@ def test_encoders_that_cannot_read_the_captions_are_refused(photos):
         trainer(1).fit(
             FAMILIES["attngan"].build(photos), pl_gans.CaptionedImageDataModule("french", 4, 32)
         )
+
+
+def test_encoders_see_drawings_at_the_size_that_they_learned(photos):
+    model = FAMILIES["attngan"].build(photos, encoders=pl_gans.load(photos.with_name("encoders")))
+    regions = (model.encode_images(torch.zeros(2, 3, side, side))[0] for side in (32, 128))
+    assert next(regions).shape == next(regions).shape

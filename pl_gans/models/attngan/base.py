@@ -19,6 +19,7 @@ from pl_gans.models.attngan.matching import (
 from pl_gans.models.attngan.text import Text, TextEncoder, Vocabulary
 from pl_gans.models.shared.images import ImageModule
 from pl_gans.randomness import stream
+from pl_gans.transforms import as_size, resize
 
 OWN = "own"
 
@@ -50,7 +51,11 @@ class CaptionModule(ImageModule):
     def encode_images(
         self, images: Tensor, encoder: nn.Module | None = None
     ) -> tuple[Tensor, Tensor]:
-        return (encoder or self.image_encoder)(images, self.pretrained.get("backbone"))
+        backbone = self.pretrained.get("backbone")
+        # AttnGAN may draw at another size than the encoders learned. A timm backbone has its own.
+        if not isinstance(backbone, TimmBackbone):
+            images = resize(images, as_size(self.learned()["encoders"]["image_size"]))
+        return (encoder or self.image_encoder)(images, backbone)
 
     def on_train_start(self) -> None:
         super().on_train_start()

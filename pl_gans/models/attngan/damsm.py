@@ -100,7 +100,7 @@ class DAMSMModule(CaptionModule):
         if backbone := self.pretrained.get("backbone"):
             blank = torch.zeros(1, 3, *self.image_shapes["image"][1:], device=self.device)
             channels = [part.shape[1] for part in backbone(blank.to(self.dtype))]
-        options = {key: self.hparams[key] for key in self.structure}
+        options = {key: self.hparams[key] for key in (*self.structure, "image_size")}
         self.learn(vocabulary=list(words), channels=channels, encoders=options)
 
     def build_networks(self, *arguments: Any, **facts: Any) -> None:
