@@ -59,7 +59,7 @@ class FamilyModule(GANModule):
         means = {f"{stage}/{name}": values.float().mean() for name, values in scores.items()}
         # In a fit, Lightning would give loggers the number of the step before.
         fitting = self.trainer.state.fn == "fit"
-        self.log_dict(means, batch_size=count, sync_dist=True, logger=not fitting)
+        self.log_dict(means, batch_size=count, sync_dist=True, logger=False if fitting else None)
 
     def on_validation_end(self) -> None:
         trainer = self.trainer
