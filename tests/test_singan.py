@@ -201,7 +201,10 @@ def test_what_cannot_work_is_refused(data, photos):
 @pytest.mark.slow
 def test_it_learns_to_rebuild_its_image(data):
     fast = {name: {"lr": 3e-3} for name in ("generator", "discriminator")}
-    model, run = singan(width=8, steps_per_level=60, optimization=fast), trainer()
+    model, run = (
+        singan(width=8, steps_per_level=100, reconstruction_weight=100, optimization=fast),
+        trainer(),
+    )
     run.fit(model, data)
     assert (
         run.callback_metrics["val/reconstruction_rmse"]

@@ -86,7 +86,7 @@ class SpeechDataModule(BaseDataModule):
             "speakers": {speaker: statistics(part) for speaker, part in sums.items()},
             "everyone": statistics(np.sum(list(sums.values()), 0)),
             "frames": self.frames,
-            "trim": self.trim,
+            "trim": self.trim and float(self.trim),
             "parallel": val.parallel,
             "held_out": [
                 [voice.speaker for voice in part] for part in (held, found.get("test", held))
