@@ -231,3 +231,9 @@ def test_data_that_does_not_fit_is_refused_before_step_one(photos, data, message
 def test_resuming_on_other_images_says_so(checkpoint):
     with pytest.warns(UserWarning, match="differs from the checkpoint's in: images, flip"):
         trainer(7).fit(fastgan(), folder(draw_flowers("set", 5), flip=False), ckpt_path=checkpoint)
+
+
+def test_subfolders_named_like_splits_are_trained_on_too():
+    for name in ("train", "val", "test"):
+        draw_flowers(f"set/{name}", 2)
+    assert len(folder("set").training_names()) == 6

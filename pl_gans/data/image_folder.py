@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from pl_gans.data.images import ImageDataModule
-from pl_gans.data.layouts import complete_splits
 from pl_gans.data.tables import Split
 from pl_gans.media.store import ImageStore
 
@@ -23,7 +22,7 @@ class ImageFolderDataModule(ImageDataModule):
     def read(self) -> dict[str, Split]:
         table = self.folder_table(self.folder, "image")
         self.check_files(enough=bool(table))
-        return complete_splits([{"train": table}], share=0)
+        return {name: Split([table]) for name in ("train", "val", "test")}
 
     @property
     def store(self) -> ImageStore:
