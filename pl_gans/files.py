@@ -13,9 +13,11 @@ PathLike = str | os.PathLike[str]
 RUN_MARK = ".pl_gans_run"
 
 
-def cache_folder() -> Path:
-    """`$PL_GANS_CACHE`, or else the user's cache folder, such as `~/.cache/pl_gans`."""
-    return Path(os.environ.get("PL_GANS_CACHE") or user_cache_path("pl_gans")).expanduser()
+def cache_folder(chosen: PathLike | None = None) -> Path:
+    """`chosen`, or `$PL_GANS_CACHE`, or the user's cache folder, such as `~/.cache/pl_gans`."""
+    return Path(
+        chosen or os.environ.get("PL_GANS_CACHE") or user_cache_path("pl_gans")
+    ).expanduser()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import torch
 
 from pl_gans.core.batches import Batch
 from pl_gans.data.images import ImageDataModule
-from pl_gans.data.layouts import by_split_folder, complete_splits, split_of, stem_key
+from pl_gans.data.layouts import by_split_folder, complete_splits, split_of, splits_in, stem_key
 from pl_gans.data.loader import Position
 from pl_gans.data.pairing import NameIndex
 from pl_gans.data.tables import Column, Split, Table
@@ -144,6 +144,7 @@ class CaptionedImageDataModule(ImageDataModule):
             )
         for table in [] if found else self._tables(files):
             prefix = os.path.relpath(table.parent, self.folder) + "/"
+            own = set(splits_in(prefix))
 
             def known(cell: str) -> bool:
                 return bool(index.matches(cell))
@@ -151,7 +152,7 @@ class CaptionedImageDataModule(ImageDataModule):
             for entry, caption in read_captions(table, self.caption_column, known):
                 match = index.find(prefix + entry) or index.find(entry)
                 # A split's table never speaks for a file of the same name in another split.
-                if match and _splits(prefix) <= (_splits(match) or _splits(prefix)):
+                if match and own <= (set(splits_in(match)) or own):
                     found[match].append(caption)
                 else:
                     self.note_orphan(
@@ -198,7 +199,3 @@ class CaptionedImageDataModule(ImageDataModule):
 def _place(name: str) -> tuple[str, ...]:
     *folders, stem = stem_key(name).split("/")
     return *(part for part in folders if part.lower() not in _PARALLEL), stem
-
-
-def _splits(name: str) -> set[str]:
-    return set(filter(None, map(split_of, name.split("/")[:-1])))

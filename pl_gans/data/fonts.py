@@ -171,7 +171,7 @@ class FontDataModule(BaseDataModule):
         wanted = [character for character in wanted if face.claimed.issuperset(character)]
         digest = hashlib.sha256(face.path.read_bytes())
         digest.update(json.dumps([face.number, self.side, wanted]).encode())
-        folder = Path(self.cache_dir).expanduser() if self.cache_dir else cache_folder()
+        folder = cache_folder(self.cache_dir)
         path = folder / "glyphs" / f"{digest.hexdigest()[:24]}.npy"
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):

@@ -138,9 +138,14 @@ def split_of(name: str) -> str | None:
     return next((split for split, names in _SPLITS.items() if name.casefold() in names), None)
 
 
+def splits_in(name: str) -> list[str]:
+    """The splits that the folders of a relative path stand for, outermost first."""
+    return list(filter(None, map(split_of, name.split("/")[:-1])))
+
+
 def by_split_folder(table: Table, listed: Mapping[str, str] = {}) -> dict[str, Table]:
     """Divide rows by the split `listed` for them, or else by a folder in their names."""
-    folders = (filter(None, map(split_of, name.split("/")[:-1])) for name in table.names)
+    folders = (iter(splits_in(name)) for name in table.names)
     splits = [listed.get(name) or next(found, "train") for name, found in zip(table.names, folders)]
     return {
         split: table.take(np.flatnonzero(np.array(splits) == split)) for split in {"train", *splits}

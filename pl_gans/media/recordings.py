@@ -50,7 +50,7 @@ class Recordings:
         self.root, self.front_end, self.trim = root, front_end, trim
         settings = _digest([_CACHE_VERSION, str(root.resolve()), repr(front_end), trim])
         files = _digest([(name, _stamp(root / name)) for name in names])
-        folder = (Path(cache_dir).expanduser() if cache_dir else cache_folder()) / "speech"
+        folder = cache_folder(cache_dir) / "speech"
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"{settings}-{files}.frames"
         listing = path.with_suffix(".json")

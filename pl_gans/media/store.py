@@ -80,7 +80,7 @@ class ImageStore:
                 self._pixels[index] = pixels
             self.sizes = np.tile(reading.size, (len(pictures) - len(self.broken), 1))
         else:
-            folder = Path(cache_dir).expanduser() if cache_dir else cache_folder()
+            folder = cache_folder(cache_dir)
             self._pixels = self._cached(pictures, folder / "images", progress)
         self.names = [item.name for item in pictures if item.name not in self.broken]
         self._starts = np.cumsum([0, *self.sizes.prod(1)]) * reading.channels
