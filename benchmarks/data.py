@@ -1,33 +1,14 @@
 """Delivery of batches against torchvision, and the cost of larger sets."""
 
-import os
 import tempfile
-from pathlib import Path
 
-import lightning as L
-import numpy as np
 import torch
-from PIL import Image
 from torchvision import datasets, transforms
 
 import pl_gans
+from benchmarks.fitting import Length, through_trainer
+from benchmarks.inputs import write_jpegs
 from benchmarks.measuring import heading, isolated, now, peak_memory, row
-from benchmarks.training import Stopwatch
-
-
-def write_jpegs(folder, count, size):
-    """Fifty textured photos, linked under `count` names."""
-    folder = Path(folder, "class")
-    folder.mkdir(parents=True)
-    random = np.random.default_rng(0)
-    for index in range(count):
-        path = folder / f"{index:06d}.jpg"
-        if index < 50:
-            coarse = random.integers(256, size=(size[1] // 8, size[0] // 8, 3), dtype=np.uint8)
-            Image.fromarray(coarse).resize(size).save(path, quality=90)
-        else:
-            os.link(folder / f"{index % 50:06d}.jpg", path)
-    return folder.parent
 
 
 class Receiver(pl_gans.GANModule):
@@ -43,12 +24,8 @@ class Receiver(pl_gans.GANModule):
 
 
 def steps_a_second(model, data, steps):
-    quiet = dict.fromkeys(
-        ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
-    )
-    L.Trainer(accelerator="cpu", max_steps=steps, callbacks=[Stopwatch()], **quiet).fit(model, data)
-    ticks = Stopwatch.ticks[20:]
-    return (len(ticks) - 1) / (ticks[-1] - ticks[0])
+    """In cycles of 50 steps, so that the start of an epoch counts too."""
+    return 1 / through_trainer(model, data, "cpu", Length(steps, cycle=50)).seconds
 
 
 def torchvision_rate(root):
@@ -61,12 +38,12 @@ def torchvision_rate(root):
     ]
     images = datasets.ImageFolder(root, transforms.Compose(steps))
     loader = torch.utils.data.DataLoader(images, 8, True, num_workers=2, persistent_workers=True)
-    return 8 * steps_a_second(Receiver(), loader, 420)
+    return 8 * steps_a_second(Receiver(), loader, 400)
 
 
 def our_rate(root, budget):
     data = pl_gans.ImageFolderDataModule(root, load_size=286, memory_budget=budget)
-    return 8 * steps_a_second(Receiver(), data, 2020)
+    return 8 * steps_a_second(Receiver(), data, 2000)
 
 
 def small_fit(root):
@@ -81,7 +58,7 @@ def small_fit(root):
 def delivery():
     with tempfile.TemporaryDirectory() as folder:
         cache = {"PL_GANS_CACHE": f"{folder}/cache"}
-        root = write_jpegs(f"{folder}/photos", 400, (500, 375))
+        root = write_jpegs(f"{folder}/photos/class", 400, (500, 375)).parent
         heading("Source of 256 px batches", "Images/s", "Times as fast")
         theirs = isolated(torchvision_rate, root)
         row("torchvision `ImageFolder`, 2 workers", theirs, 1.0)

@@ -6,12 +6,14 @@ from itertools import product
 
 import numpy as np
 import soundfile
+import timm
 import torch
 from PIL import Image, ImageDraw, ImageOps
 from safetensors.torch import save_file
 
 import pl_gans
 from pl_gans.data import draw_flowers
+from pl_gans.randomness import seeded
 
 VGG16 = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
 COLORS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
@@ -48,6 +50,8 @@ def draw_sets(parent):
                 write(parent / f"domains/{split}B" / path.name, negative)
             write(parent / "classes" / split / "xyz"[index % 3] / path.name, image)
     write_vgg(parent / "vgg.safetensors", [4] * 13)
+    with seeded(0, "backbone"):
+        save_file(timm.create_model("test_resnet").state_dict(), parent / "resnet.safetensors")
     for seed, split in enumerate(("train", "val")):
         draw_shapes(parent / "shapes" / split, list(product(COLORS, SHAPES)) * 2, seed)
     encoders = pl_gans.DAMSMModule(32, width=8, backbone="small", seed=0)

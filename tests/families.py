@@ -132,6 +132,13 @@ FAMILIES = {
         terms("adversarial", "adversarial reconstruction penalty"),
         sample,
     ),
+    "projected-gan": Family(
+        pl_gans.FastGANModule,
+        LATENT | {"backbone": "test_resnet", "backbone_weights": Path("resnet.safetensors")},
+        FOLDER,
+        terms("adversarial", "adversarial"),
+        sample,
+    ),
     "dcgan": Family(
         pl_gans.DCGANModule, LATENT, FOLDER, terms("adversarial", "adversarial"), sample
     ),

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, TensorDataset
 
 import pl_gans
+from benchmarks.plain_translators import resnet
 from pl_gans.cli import main
 from pl_gans.errors import InputError
 from pl_gans.models.cyclegan.networks import History
 from pl_gans.transforms import tiled, to_float, to_uint8
 from tests.drawn import pictures
 from tests.families import FAMILIES
-from tests.stock_translators import resnet
 from tests.support import (
     assert_identical,
     assert_within_a_level,

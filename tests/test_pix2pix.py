@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import pl_gans
+from benchmarks.plain_translators import resnet, unet
 from pl_gans.cli import main
 from pl_gans.data import read_image
 from pl_gans.errors import InputError
@@ -21,7 +22,6 @@ from pl_gans.randomness import seeded
 from pl_gans.transforms import pad_to_multiple, tiled, to_float, to_uint8
 from tests.drawn import pictures, write
 from tests.families import FAMILIES
-from tests.stock_translators import resnet, unet
 from tests.support import (
     assert_identical,
     assert_within_a_level,

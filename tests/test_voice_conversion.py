@@ -22,7 +22,6 @@ from pl_gans.models.adain_vc.networks import ContentEncoder, Decoder, SpeakerEnc
 from pl_gans.models.cyclegan_vc.networks import (
     Discriminator,
     Generator,
-    OutputConvolution,
     frame_masks,
 )
 from pl_gans.randomness import seeded
@@ -65,16 +64,6 @@ def test_the_published_sizes():
         sizes = [size_of(part(512, 128)) for part in (SpeakerEncoder, ContentEncoder, Decoder)]
     assert sizes == [3_756_288, 3_574_656, 1_709_568]
     assert Discriminator(1)(torch.randn(2, 80, 64)).shape == (2, 1, 10, 8)
-
-
-def test_the_fast_output_layer_equals_the_plain_one():
-    layer, maps = OutputConvolution(3), torch.randn(2, 3, 8, 12, requires_grad=True)
-    results = [layer(maps), torch.nn.Conv2d.forward(layer, maps)]
-    inputs = [maps, *layer.parameters()]
-    torch.testing.assert_close(*results)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(result.square().mean(), inputs) for result in results)
-    )
 
 
 def test_cycle_steps_equal_a_hand_written_loop(photos):

@@ -68,6 +68,8 @@ class GANCommandLine(LightningCLI):
         parser.add_argument("--fid", type=FID | None, help="Evaluation; `null` turns it off.")
         parser.add_argument("--grid", type=SampleGrid | None, help="Sample grids.")
         parser.add_argument("--checkpoint", type=GANCheckpoint | None, help="Checkpoints.")
+        parser.add_argument("--tf32", type=bool, default=True, help="Let CUDA use TensorFloat-32.")
+        parser.set_defaults({"trainer.benchmark": True})
         # A stock LightningCLI's configs have this key.
         parser.add_argument("--weights_only", type=Literal[True] | None, help=argparse.SUPPRESS)
 
@@ -96,7 +98,9 @@ class GANCommandLine(LightningCLI):
         if settings.enable_progress_bar is not False and not (bars or settings.barebones):
             callbacks.append(RunProgressBar())
         # The module adds its own in each rank. This one serves the parent of spawned ranks.
-        callbacks.append(GracefulStop())
+        callbacks += [GracefulStop(), _TensorFloat(self.config.tf32)]
+        if settings.deterministic:  # cuDNN's autotuning may pick other kernels in each run.
+            options["benchmark"] = False
         if not (settings.precision or settings.plugins) and _has_native_bf16(settings.accelerator):
             options["precision"] = "bf16-mixed"
         if settings.enable_model_summary is None:
@@ -111,6 +115,16 @@ def _has_native_bf16(accelerator: object) -> bool:
         return False
     # oneDNN's own check also passes where it only emulates bf16, which is slower than float32.
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+class _TensorFloat(Callback):
+    """A callback, so that the setting also reaches spawned ranks."""
+
+    def __init__(self, allowed: bool) -> None:
+        self.allowed = allowed
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.allowed
 
 
 class _SaveConfig(SaveConfigCallback):

@@ -131,7 +131,7 @@ def _closest_preset(saved: SavedModel) -> str | None:
         model = get_loader("yaml")(path.read_text())["model"]
         if model["class_path"] == f"pl_gans.{FAMILIES.get(saved.family)}":
             recipe = model.get("init_args", {})
-            keys = recipe.keys() - {"image_size", "optimization"}
+            keys = recipe.keys() - {"image_size", "optimization", "compiled"}
             agreement[name] = sum(
                 1 if saved.options.get(key) == recipe[key] else -1 for key in keys
             )

@@ -5,6 +5,7 @@ the arithmetic. The process's usual behaviour returns when the fit ends.
 """
 
 import ctypes
+import mmap
 import os
 import platform
 
@@ -26,8 +27,19 @@ def retain_pages(retain: bool) -> None:
     library = ctypes.CDLL(None)
     for parameter, value in (_RETAINING if retain else _USUAL).items():
         library.mallopt(parameter, value)
-    if not retain:
+    if retain:
+        _reserve_huge_pages(library)
+    else:
         library.malloc_trim(0)
+
+
+def _reserve_huge_pages(library: ctypes.CDLL) -> None:
+    """Extend the heap by addresses that will get huge pages. They take no memory until used."""
+    size = ctypes.c_size_t(os.sysconf("SC_PHYS_PAGES") // 2 * mmap.PAGESIZE)
+    library.valloc.restype = ctypes.c_void_p
+    if start := ctypes.c_void_p(library.valloc(size)):
+        library.madvise(start, size, mmap.MADV_HUGEPAGE)
+        library.free(start)
 
 
 class RetainPages(Callback):

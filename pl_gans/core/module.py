@@ -15,14 +15,16 @@ from torch.utils.data import RandomSampler
 from pl_gans.core import checkpoints
 from pl_gans.core.allocator import RetainPages
 from pl_gans.core.batches import Batch, batch_length
+from pl_gans.core.compiling import Compiled, should_compile
 from pl_gans.core.interruption import GracefulStop
 from pl_gans.core.portable import PortableModule
 from pl_gans.core.reporting import StepReporter, planned_length
 from pl_gans.core.runs import forget_run, run_folder
 from pl_gans.core.step import Optimization
 from pl_gans.core.trainer_checks import check_trainer, quiet_untrue_warnings
-from pl_gans.errors import InputError
+from pl_gans.errors import InputError, require_choice
 from pl_gans.layers import compile_network
+from pl_gans.ranks import from_all_ranks
 
 # A schedule that ends on a smaller factor than this has all but stopped the learning.
 SPENT_BELOW = 0.02
@@ -33,6 +35,7 @@ class GANModule(PortableModule):
 
     Args:
         compiled: Compile the trained networks with `torch.compile`, which needs a C++ compiler.
+            "auto" does so on a CPU that has one, in a run of at least 2,000 steps and 30 minutes.
         micro_batches: Split each batch into this many parts and add up their gradients. All
             optimizers then step at the end, so the generator sees the earlier discriminator.
         seed: Fixes the data order and every draw of every step. `None` takes one from torch's
@@ -40,6 +43,7 @@ class GANModule(PortableModule):
         optimization: Changes to each optimizer's recipe, as in `{"generator": {"lr": 1e-4}}`.
 
     Attributes:
+        is_compiled: What `compiled` came to, once training has started.
         pretrained: Frozen helper networks, filled in `setup`. They follow the module to its
             device, and stay in eval mode and out of checkpoints.
         quality_metric: The name of the lower-is-better score that an evaluation callback logs.
@@ -52,13 +56,14 @@ class GANModule(PortableModule):
 
     def __init__(
         self,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: Optimization | None = None,
     ) -> None:
         super().__init__(micro_batches, seed, optimization)
-        self.compiled = compiled
+        require_choice("compiled", compiled, (False, True, "auto"))
+        self.compiled, self.is_compiled = compiled, False
         self.quality_metric: str | None = None
         self.validation_metric: tuple[str, Literal["min", "max"]] | None = None
         self.pretrained: dict[str, Any] = {}
@@ -147,10 +152,6 @@ class GANModule(PortableModule):
         if self.trainer.ckpt_path or not self.global_step:
             forget_run(self.trainer)
         self.place_pretrained()
-        if self.compiled:
-            rank_zero_info("Compiling the networks. With a cold cache the first steps are slow.")
-            for network in self._trained_networks():
-                compile_network(network, self.device)
 
     def place_pretrained(self) -> None:
         """Bring the `pretrained` networks to the module's device, frozen and in eval mode."""
@@ -165,6 +166,11 @@ class GANModule(PortableModule):
         for updater in self._updaters.values():
             updater.follow_schedule(self.global_step, self.current_epoch)
         self._report_spent_schedules()
+        self.is_compiled = should_compile(self.compiled, self.trainer)
+        if self.is_compiled:
+            rank_zero_info("Compiling the networks. With a cold cache the first steps are slow.")
+            for network in self._trained_networks():
+                compile_network(network, self.device)
 
     def _report_spent_schedules(self) -> None:
         lengths = planned_length(self.trainer)
@@ -211,10 +217,7 @@ class GANModule(PortableModule):
             "optimizers": {name: updater.state_dict() for name, updater in self._updaters.items()},
         }
         if mine := {key: value.cpu() for key, value in self.rank_state().items()}:
-            states = [mine] * self.trainer.world_size
-            if len(states) > 1 and torch.distributed.is_initialized():
-                torch.distributed.all_gather_object(states, mine)
-            checkpoint[checkpoints.SECTION]["ranks"] = states
+            checkpoint[checkpoints.SECTION]["ranks"] = from_all_ranks(mine)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         header = checkpoint.get(checkpoints.SECTION, {})

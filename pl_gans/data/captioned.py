@@ -87,6 +87,11 @@ class CaptionedImageDataModule(ImageDataModule):
     def default_load_size(self) -> tuple[int, int]:
         return self.size[0] * 76 // 64, self.size[1] * 76 // 64
 
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, index: int) -> Batch:
+        """Groups stay on the CPU with the captions, since fetching them back would wait."""
+        images = super().transfer_batch_to_device(batch["image"], device, index)
+        return batch | {"image": images}
+
     def read(self) -> dict[str, Split]:
         pictures = find_pictures(self.folder, self.shows_progress)
         files = find_files(self.folder, (".txt", ".csv", ".tsv", ".jsonl"))

@@ -6,10 +6,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import torch.distributed
+import torch
 from lightning.pytorch import Trainer
 
-from pl_gans.randomness import stream
+from pl_gans.randomness import CPU, stream
+from pl_gans.ranks import rank_and_count
 
 
 def steps_per_epoch(count: int, batch_size: int, ranks: int) -> int:
@@ -66,12 +67,6 @@ class OrderedSource(Protocol):
         """These items, with nothing random about them."""
 
 
-def _rank_and_count() -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return 0, 1
-
-
 class StepLoader:
     """Finite epochs of full, shuffled batches. Starting an epoch costs nothing.
 
@@ -98,7 +93,7 @@ class StepLoader:
         self._ahead: dict[int, Future[dict[str, Any]]] = {}
 
     def __len__(self) -> int:
-        return steps_per_epoch(len(self.source), self.batch_size, _rank_and_count()[1])
+        return steps_per_epoch(len(self.source), self.batch_size, rank_and_count()[1])
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for _ in range(len(self)):
@@ -107,7 +102,17 @@ class StepLoader:
             yield self._prefetched(step) if self.workers else self._batch(step)
 
     def _batch(self, step: int) -> dict[str, Any]:
-        return self.source.draw(Position(self.batch_size, self.seed, step, *_rank_and_count()))
+        batch = self.source.draw(Position(self.batch_size, self.seed, step, *rank_and_count()))
+        device = self.trainer.strategy.root_device if self.trainer else CPU
+        if device.type != "cuda":
+            return batch
+        # Only from pinned memory is the copy made while earlier steps still run. A worker thread
+        # would pin through the first GPU, and so occupy memory on it.
+        with torch.cuda.device(device):
+            return {
+                key: part.pin_memory() if torch.is_tensor(part) else part
+                for key, part in batch.items()
+            }
 
     def _prefetched(self, step: int) -> dict[str, Any]:
         pool = self._pool = self._pool or ThreadPoolExecutor(self.workers)
@@ -138,7 +143,7 @@ class OrderedLoader:
         self.source, self.batch_size = source, batch_size
 
     def _starts(self) -> range:
-        rank, ranks = _rank_and_count()
+        rank, ranks = rank_and_count()
         starts = range(0, len(self.source), self.batch_size)
         return starts[rank % len(starts) :: ranks]
 

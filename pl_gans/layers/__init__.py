@@ -6,14 +6,14 @@ from pl_gans.layers.blocks import (
     PatchDiscriminator,
     Residual,
     batch_norm,
-    prepare_convolutions,
     sample_norm,
 )
 from pl_gans.layers.compiling import compile_network
+from pl_gans.layers.convolution import prepare_convolutions
 from pl_gans.layers.folding import folded
 from pl_gans.layers.gating import GatedLinearUnit, SkipLayerExcitation
 from pl_gans.layers.noise import NoiseInjection, draw_noise, fixed_noise
-from pl_gans.layers.pretrained import read_weights
+from pl_gans.layers.pretrained import TimmBackbone, read_weights
 from pl_gans.layers.spectral import (
     SpectralConvolution,
     SpectralLayer,
@@ -34,6 +34,7 @@ __all__ = [
     "SpectralLayer",
     "SpectralProjection",
     "SpectralUpsampling",
+    "TimmBackbone",
     "batch_norm",
     "compile_network",
     "draw_noise",

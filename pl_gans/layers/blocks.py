@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pl_gans.layers.convolution import prepare_convolutions
+
 Norm = Callable[[int], nn.Module]
 
 
@@ -52,16 +54,6 @@ class InstanceNorm(nn.Module):
         pixels = wide.permute(0, 2, 3, 1)
         images = pixels.reshape(height, width, count, channels).permute(2, 3, 0, 1)
         return images.contiguous(memory_format=torch.channels_last)
-
-
-def prepare_convolutions(network: nn.Module, deviation: float | None = None) -> None:
-    """Store kernels channels-last. With `deviation`, draw them anew and zero the biases."""
-    for layer in network.modules():
-        if deviation and isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-            nn.init.normal_(layer.weight, 0, deviation)
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
-    network.to(memory_format=torch.channels_last)
 
 
 class Residual(nn.Sequential):

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pl_gans.layers.convolution import convolve, convolve_transposed
+
 
 class _DivideBySingularValue(torch.autograd.Function):
     """`matrix * gain / (left @ matrix @ right)`, with the vectors held constant.
@@ -111,15 +113,15 @@ class SpectralConvolution(SpectralLayer):
         self, inputs: int, outputs: int, kernel_size: int, stride: int = 1, padding: int = 0
     ) -> None:
         super().__init__(inputs, outputs, (kernel_size, kernel_size))
-        self.stride, self.padding = stride, padding
+        self.stride, self.padding = (stride, stride), (padding, padding)
 
     def forward(self, features: Tensor) -> Tensor:
         kernel = self.kernel()
-        if self.padding == 0 and features.shape[2:] == kernel.shape[1:3]:
+        if self.padding == (0, 0) and features.shape[2:] == kernel.shape[1:3]:
             # One output position makes this a matrix product, which needs no kernel repacking.
             rows = features.permute(0, 2, 3, 1).flatten(1)
             return F.linear(rows, kernel.flatten(1), self.bias)[:, :, None, None]
-        return F.conv2d(features, kernel.permute(0, 3, 1, 2), self.bias, self.stride, self.padding)
+        return convolve(features, kernel.permute(0, 3, 1, 2), self.bias, self.stride, self.padding)
 
 
 class SpectralProjection(SpectralLayer):
@@ -130,6 +132,30 @@ class SpectralProjection(SpectralLayer):
     def forward(self, latents: Tensor) -> Tensor:
         maps = (latents @ self.kernel().flatten(1)).unflatten(1, self.weight.shape[1:])
         return (maps if self.bias is None else maps + self.bias).permute(0, 3, 1, 2)
+
+
+class _Box(torch.autograd.Function):
+    """The gradient of this filter is the filter itself, with the other padding.
+
+    Pooling's own backward pass takes four times as long on a CPU.
+    """
+
+    @staticmethod
+    def forward(context: Any, maps: Tensor, padding: int) -> Tensor:
+        context.padding = padding
+        return F.avg_pool2d(maps, 2, 1, padding)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        gradient = gradient.contiguous(memory_format=torch.channels_last)
+        return F.avg_pool2d(gradient, 2, 1, 1 - context.padding), None
+
+
+def _box(maps: Tensor, padding: int) -> Tensor:
+    """The mean of each 2 x 2 window, with a `padding` of 0 or 1."""
+    if torch.compiler.is_compiling() or not maps.requires_grad:
+        return F.avg_pool2d(maps, 2, 1, padding)
+    return _Box.apply(maps, padding)
 
 
 class SpectralUpsampling(SpectralLayer):
@@ -143,7 +169,7 @@ class SpectralUpsampling(SpectralLayer):
 
     transposed = True
     # With fewer inputs than this, the pass over the output costs more than it saves.
-    BOX_ON_OUTPUT_FROM = 256
+    BOX_ON_OUTPUT_FROM = 64
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, (3, 3))
@@ -151,5 +177,5 @@ class SpectralUpsampling(SpectralLayer):
     def forward(self, features: Tensor) -> Tensor:
         kernel = self.kernel(gain=4).permute(0, 3, 1, 2)
         if len(kernel) >= self.BOX_ON_OUTPUT_FROM:
-            return F.avg_pool2d(F.conv_transpose2d(features, kernel, self.bias, 2), 2, 1)
-        return F.conv_transpose2d(features, F.avg_pool2d(kernel, 2, 1, 1), self.bias, 2, 1)
+            return _box(convolve_transposed(features, kernel, self.bias, (2, 2)), 0)
+        return convolve_transposed(features, _box(kernel, 1), self.bias, (2, 2), (1, 1))

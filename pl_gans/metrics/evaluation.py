@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.torch
 import torch
-import torch.distributed as distributed
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -22,6 +21,7 @@ from pl_gans.media.writing import to_grid
 from pl_gans.metrics.extractors import Extractor, Features
 from pl_gans.metrics.scores import compare, diagnose, nearest
 from pl_gans.randomness import CPU, stream
+from pl_gans.ranks import from_all_ranks, from_rank_zero, rank_and_count
 from pl_gans.transforms import resize
 
 
@@ -125,16 +125,14 @@ class Evaluator:
             batch_size,
             device,
         )
-        grouped = distributed.is_available() and distributed.is_initialized()
-        self._rank = distributed.get_rank() if grouped else 0
-        self._ranks = distributed.get_world_size() if grouped else 1
+        self._rank, self._ranks = rank_and_count()
         self._progress = progress and self._rank == 0
         self._real_features: Features | None = None
 
     def evaluate(self, fake: Images) -> Evaluation:
         """Score `fake`, and warn if it has collapsed or copies the real set."""
         real, features = self.real_features(), self._extract(fake, "Generated features")
-        scores = self._from_rank_zero(lambda: compare(real, features, self.extractor.suffix))
+        scores = from_rank_zero(lambda: compare(real, features, self.extractor.suffix))
         for problem in diagnose(scores, self.extractor.suffix) if self._rank == 0 else ():
             warnings.warn(problem, stacklevel=2)
         _, _, height, width = self.real.read(np.arange(1)).shape
@@ -161,9 +159,9 @@ class Evaluator:
     def _cached_real_features(self) -> Features:
         if "weights" not in self.extractor.protocol:  # Nothing identifies a user's own code.
             return self._extract(self.real, "Real features")
-        name = self._from_rank_zero(self._real_digest)
+        name = from_rank_zero(self._real_digest)
         path = cache_folder() / "features" / f"{name}.safetensors"
-        values = self._from_rank_zero(
+        values = from_rank_zero(
             lambda: safetensors.torch.load_file(path)["values"] if path.exists() else None
         )
         if values is None:
@@ -189,15 +187,7 @@ class Evaluator:
         mine = list(self._batches(images.length))[self._rank :: self._ranks]
         bar = tqdm(mine, label, unit=" batches", leave=False, disable=not self._progress)
         parts = [self.extractor(images.read(indices), self.device) for indices in bar]
-        if self._ranks > 1:
-            shares: list[Any] = [None] * self._ranks
-            distributed.all_gather_object(shares, parts)
-            total = sum(map(len, shares))
-            parts = [shares[index % self._ranks][index // self._ranks] for index in range(total)]
+        shares = from_all_ranks(parts)
+        total = sum(map(len, shares))
+        parts = [shares[index % self._ranks][index // self._ranks] for index in range(total)]
         return Features(*(torch.cat(kind) for kind in zip(*parts) if kind[0] is not None))
-
-    def _from_rank_zero(self, compute: Callable[[], Any]) -> Any:
-        holder = [compute() if self._rank == 0 else None]
-        if self._ranks > 1:
-            distributed.broadcast_object_list(holder)
-        return holder[0]

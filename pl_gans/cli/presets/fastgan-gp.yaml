@@ -2,6 +2,7 @@
 model:
   class_path: pl_gans.FastGANModule
   init_args:
+    compiled: auto
     critic_steps: 5
     penalty: wgan-gp
 data:

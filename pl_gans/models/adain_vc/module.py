@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.files import PathLike
 from pl_gans.losses import kl_divergence
@@ -48,7 +49,7 @@ class AdaINVCModule(SpeechModule):
         reconstruction_weight: The weight of the mean absolute error.
         kl_weight: That of the mean KL divergence.
         kl_steps: The steps over which it rises from 0.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe of the one optimizer, "generator": Adam with AMSGrad,
@@ -65,7 +66,7 @@ class AdaINVCModule(SpeechModule):
         reconstruction_weight: float = 10.0,
         kl_weight: float = 1.0,
         kl_steps: int = 20_000,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

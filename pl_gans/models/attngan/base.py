@@ -8,17 +8,17 @@ from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch, as_batch, batch_length
 from pl_gans.errors import InputError
-from pl_gans.layers import eval_view
+from pl_gans.layers import TimmBackbone, eval_view
 from pl_gans.models.attngan.matching import (
     SMALL,
     ImageEncoder,
-    TimmBackbone,
     alike_pairs,
     r_precision,
 )
 from pl_gans.models.attngan.text import Text, TextEncoder, Vocabulary
 from pl_gans.models.shared.images import ImageModule
 from pl_gans.randomness import stream
+from pl_gans.ranks import from_all_ranks
 from pl_gans.transforms import as_size, resize
 
 OWN = "own"
@@ -45,7 +45,7 @@ class CaptionModule(ImageModule):
         if name == OWN and not self.pretrained:
             raise InputError("These encoders were trained on your own module. Pass it as backbone.")
         if name != SMALL and not self.pretrained:
-            self.pretrained["backbone"] = TimmBackbone(name, self.backbone_weights, size)
+            self.pretrained["backbone"] = TimmBackbone(name, size, (-2, -1), self.backbone_weights)
         self.place_pretrained()
 
     def encode_images(
@@ -85,7 +85,7 @@ class CaptionModule(ImageModule):
         )
         tokens = self.vocabulary.encode(batch["caption"], random)
         groups = batch["group"].cpu() if "group" in batch else torch.arange(len(tokens))
-        alike = alike_pairs(tokens, groups).to(self.device)
+        alike = alike_pairs(tokens, groups).to(self.device, non_blocking=True)
         return super().prepare_batch(batch) | {"tokens": tokens, "groups": groups, "alike": alike}
 
     def scored_images(self, batch: Batch) -> Tensor:
@@ -109,9 +109,7 @@ class CaptionModule(ImageModule):
     test_step = validation_step
 
     def on_validation_epoch_end(self) -> None:
-        shares, self._scored = [self._scored] * self.trainer.world_size, []
-        if len(shares) > 1:
-            torch.distributed.all_gather_object(shares, shares[0])
+        shares, self._scored = from_all_ranks(self._scored), []
         columns = zip(*(part for share in shares for part in share))
         scores = torch.tensor(r_precision(*map(torch.cat, columns)), device=self.device)
         self.log_scores(dict(zip(("r_precision", "r_precision_by_chance"), scores)), 1)

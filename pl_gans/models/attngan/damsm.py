@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch, as_batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.core.examples import Examples
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.layers import eval_view
@@ -43,7 +44,7 @@ class DAMSMModule(CaptionModule):
             a coarser map.
         backbone_weights: A local file in place of that download.
         backbone_size: The side at which a timm model sees images; by default its own.
-        compiled: Compile the image encoder, which needs a C++ compiler.
+        compiled: Compile the image encoder: `True`, or "auto" where that repays itself.
         micro_batches: Must be 1, since the negatives span the batch.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-3 times 0.98 each epoch down to a tenth,
@@ -65,7 +66,7 @@ class DAMSMModule(CaptionModule):
         backbone: str | nn.Module = INCEPTION,
         backbone_weights: str | None = None,
         backbone_size: int | None = None,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

@@ -7,50 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pl_gans.errors import InputError
 from pl_gans.layers import prepare_convolutions
 from pl_gans.models.attngan.text import Text
-from pl_gans.randomness import seeded, stream
-from pl_gans.transforms import resize, standardize, to_rgb
+from pl_gans.randomness import stream
+from pl_gans.transforms import to_rgb
 
 INCEPTION, SMALL = "inception_v3.tv_in1k", "small"
 REGION_SHARPNESS, WORD_SHARPNESS, SCORE_SHARPNESS = 4, 5, 10
 MISMATCHED_CAPTIONS = 99
-
-
-class TimmBackbone(nn.Module):
-    """The last two stages of a pretrained convolutional network, from images in [-1, 1]."""
-
-    def __init__(self, name: str, weights: str | None, size: int | None) -> None:
-        import timm
-
-        super().__init__()
-        if ":" in name or not timm.is_model(name):
-            raise InputError(f"Unknown backbone {name!r}. Use {SMALL!r} or a timm model's name.")
-        overlay: Any = {"file": weights} if weights else None
-        try:
-            with seeded(0, "backbone"):
-                self.network: Any = timm.create_model(
-                    name,
-                    True,
-                    pretrained_cfg_overlay=overlay,
-                    features_only=True,
-                    out_indices=(-2, -1),
-                )
-        except Exception as error:  # Downloads and weight files fail in many types.
-            raise InputError(
-                f"Could not get the weights of {name} ({type(error).__name__}). Give a local copy "
-                f"as backbone_weights, or use backbone={SMALL!r}, which is trained along."
-            ) from error
-        settings: Any = self.network.pretrained_cfg
-        self.size = size or settings["input_size"][1]
-        # Inception's weights were made for [-1, 1], whatever its settings say.
-        self.statistics = None if name == INCEPTION else (settings["mean"], settings["std"])
-        prepare_convolutions(self)
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        images = resize(images, self.size)
-        return self.network(standardize(images, *self.statistics) if self.statistics else images)
 
 
 class SmallBackbone(nn.Module):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.core.examples import Examples
 from pl_gans.core.saved import read_model
 from pl_gans.errors import InputError, require_at_least, require_choice
@@ -43,7 +44,7 @@ class AttnGANModule(AttnGANDrawing):
         backbone: Your own backbone again, if the encoders were trained on one.
         backbone_weights: A local file in place of the download of their timm backbone.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Must be 1, since the matching loss's negatives span the batch.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999) or (0, 0.999)), by
@@ -68,7 +69,7 @@ class AttnGANModule(AttnGANDrawing):
         backbone: nn.Module | None = None,
         backbone_weights: str | None = None,
         average_decay: float = 0.999,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

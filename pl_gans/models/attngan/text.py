@@ -80,13 +80,15 @@ class TextEncoder(nn.Module):
     @torch.compiler.disable
     def forward(self, tokens: Tensor) -> Text:
         """`tokens` are on the CPU, where packing needs their lengths."""
-        lengths = (tokens != PADDING).sum(1)
-        tokens = tokens.to(self.embedding.weight.device, non_blocking=True)
+        # Sorted here, since torch's own sorting waits for the device both ways.
+        lengths, order = (tokens != PADDING).sum(1).sort(descending=True)
+        tokens, order, back = (
+            part.to(self.embedding.weight.device, non_blocking=True)
+            for part in (tokens, order, order.argsort())
+        )
         with torch.autocast(tokens.device.type, enabled=False):
-            packed = pack_padded_sequence(
-                self.dropout(self.embedding(tokens)), lengths, True, False
-            )
-            outputs, state = self.recurrent(packed)
+            vectors = self.dropout(self.embedding(tokens))[order]
+            outputs, state = self.recurrent(pack_padded_sequence(vectors, lengths, True))
         words, _ = pad_packed_sequence(outputs, True, total_length=tokens.shape[1])
         final = state[0] if isinstance(state, tuple) else state
-        return Text(words, torch.cat([final[-2], final[-1]], 1), tokens != PADDING)
+        return Text(words[back], torch.cat([final[-2], final[-1]], 1)[back], tokens != PADDING)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch, batch_length
+from pl_gans.core.compiling import Compiled
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.layers import eval_view
 from pl_gans.losses import VGGFeatures
@@ -41,7 +42,7 @@ class CSDModule(UpscalingModule):
         backbone_weights: A safetensors file to use in place of that download.
         lpips: Also log LPIPS in validation. It downloads VGG16.
         lpips_weights: A safetensors file of VGG16 to use in place of that download.
-        compiled: Compile the network, which needs a C++ compiler.
+        compiled: Compile the network: `True`, or "auto" where that repays itself.
         micro_batches: Must be 1 with the contrastive term, whose negatives span the batch.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe of "generator" (Adam, lr 1e-4, and a tenth of that from
@@ -69,7 +70,7 @@ class CSDModule(UpscalingModule):
         backbone_weights: str | None = None,
         lpips: bool = True,
         lpips_weights: str | None = None,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

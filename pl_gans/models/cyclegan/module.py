@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch, as_batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.core.examples import Examples
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.layers import InstanceNorm, PatchDiscriminator
@@ -42,7 +43,7 @@ class CycleGANModule(ImageToImageModule):
         history_size: How many earlier fakes each discriminator's history holds.
         only_to: For a model imported from one file: the only domain that it draws.
         average_decay: The decay of the averaged generators, once warmed up.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999), falling from epoch
@@ -66,7 +67,7 @@ class CycleGANModule(ImageToImageModule):
         history_size: int = 50,
         only_to: Domain | None = None,
         average_decay: float = 0.999,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

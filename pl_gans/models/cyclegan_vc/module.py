@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.losses import least_squares_discriminator
 from pl_gans.media.speech import Analysis
@@ -40,7 +41,7 @@ class CycleGANVCModule(SpeechModule):
         identity_weight: That of each identity term, as a share of `cycle_weight`.
         identity_steps: After this many steps, the identity passes are no longer run.
         average_decay: The decay of the averaged generators, once warmed up.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, betas (0.5, 0.999), falling to 0 from step
@@ -64,7 +65,7 @@ class CycleGANVCModule(SpeechModule):
         identity_weight: float = 0.5,
         identity_steps: int = 10_000,
         average_decay: float = 0.999,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.layers import GatedLinearUnit, InstanceNorm, Residual, prepare_convolutions
@@ -22,21 +21,6 @@ def _normalised(
 def _enlarging(inputs: int, outputs: int) -> list[nn.Module]:
     convolution = _convolution(inputs, 4 * outputs, (5, 5))
     return [convolution, nn.PixelShuffle(2), InstanceNorm(outputs, affine=True), nn.SiLU()]
-
-
-class OutputConvolution(nn.Conv2d):
-    """A 5 x 15 convolution to one channel, as the sum of fifteen shifted 5 x 1 ones.
-
-    A CPU takes 10 to 50 times as long over the plain form's gradient.
-    """
-
-    def __init__(self, inputs: int) -> None:
-        super().__init__(inputs, 1, (5, 15), padding=(2, 7))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        kernels = self.weight.transpose(0, 3).contiguous(memory_format=torch.channels_last)
-        taps = F.pad(F.conv2d(maps, kernels, padding=(2, 0)).to(kernels.dtype), (7, 7))
-        return taps.unfold(3, 15, 1).diagonal(0, 1, 4).sum(3)[:, None] + self.get_parameter("bias")
 
 
 class Generator(nn.Module):
@@ -69,7 +53,7 @@ class Generator(nn.Module):
             *_normalised(merged, wide, (1, 1)), *residuals, *_normalised(wide, merged, (1, 1))
         )
         self.up = nn.Sequential(
-            *_enlarging(wide, wide), *_enlarging(wide, width), OutputConvolution(width)
+            *_enlarging(wide, wide), *_enlarging(wide, width), _convolution(width, 1, (5, 15))
         )
         prepare_convolutions(self)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.layers import batch_norm, eval_view, sample_norm
 from pl_gans.losses import adversarial_loss
@@ -39,7 +40,7 @@ class DCGANModule(UnconditionalModule):
         penalty_weight: Its weight; for R1 and R2 that is the papers' gamma / 2.
         penalty_every: Apply it in one of this many steps, with that many times the weight.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999)), by optimizer:
@@ -64,7 +65,7 @@ class DCGANModule(UnconditionalModule):
         penalty_weight: float = 10.0,
         penalty_every: int = 1,
         average_decay: float = 0.999,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.layers import eval_view
 from pl_gans.losses import hinge_discriminator, wasserstein_generator
@@ -34,7 +35,7 @@ class DMFontModule(FontWriting):
         generated_classification_weight: That of naming the components of generated glyphs.
         second_pass: The encoder that reads those: the "live" one, frozen, or the "averaged" one.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, betas (0, 0.9)), by optimizer: "generator" and
@@ -55,7 +56,7 @@ class DMFontModule(FontWriting):
         generated_classification_weight: float = 0.1,
         second_pass: Literal["live", "averaged"] = "live",
         average_decay: float = 0.999,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
@@ -157,7 +158,7 @@ class DMFontModule(FontWriting):
         # Not as an attribute of its own, which would put its weights in checkpoints again.
         self._second_encoder = partial(eval_view(source["encoder"]))
         # Two backward passes share one graph, whose buffers must outlive the first.
-        if self.compiled:
+        if self.is_compiled:
             import torch._functorch.config
 
             torch._functorch.config.donated_buffer = False

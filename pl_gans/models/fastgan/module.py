@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pl_gans.core.batches import Batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.errors import InputError, require_at_least, require_choice
-from pl_gans.layers import batch_norm, sample_norm
-from pl_gans.losses import LPIPS, hinge, wasserstein_generator
-from pl_gans.models.fastgan import networks
+from pl_gans.layers import TimmBackbone, batch_norm, sample_norm
+from pl_gans.losses import LPIPS, hinge, hinge_discriminator, wasserstein_generator
+from pl_gans.models.fastgan import networks, projected
 from pl_gans.models.shared.unconditional import UnconditionalModule
 from pl_gans.transforms import AdaptiveAugment, DiffAugment, ImageSize, as_size
 
@@ -44,16 +45,21 @@ class FastGANModule(UnconditionalModule):
         average_decay: The decay of the averaged generator, once warmed up.
         freeze_discriminator: For fine-tuning, how many of the discriminator's first stages stay
             as they are.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999)), by optimizer:
-            "generator" and "discriminator".
+            "generator" and "discriminator". With a `backbone`, the betas are (0, 0.99).
+        backbone: A timm model, which is downloaded and frozen. With one, the discriminator is the
+            projected one (Sauer et al., NeurIPS 2021), which judges that model's features.
+        backbone_weights: A local file in place of that download.
+        backbone_size: The shorter side at which it sees images. `None` enlarges them by half, but
+            not beyond 224; the paper enlarges all smaller ones to 224.
     """
 
     family = "fastgan"
     structure = ("image_size", "channels", "width", "latent_size", "output_tanh")
-    switches = ("augment", "penalty")
+    switches = ("augment", "penalty", "backbone", "backbone_size")
 
     def __init__(
         self,
@@ -71,10 +77,13 @@ class FastGANModule(UnconditionalModule):
         penalty_every: int = 1,
         average_decay: float = 0.999,
         freeze_discriminator: int = 0,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
+        backbone: str | None = None,
+        backbone_weights: str | None = None,
+        backbone_size: int | None = None,
     ) -> None:
         super().__init__(compiled, micro_batches, seed, optimization)
         self.save_hyperparameters()
@@ -91,21 +100,45 @@ class FastGANModule(UnconditionalModule):
         self.set_penalty(penalty, penalty_weight, penalty_every)
         self.augment = AdaptiveAugment() if augment == "ada" else DiffAugment(augment or ())
 
+        self.backbone, self.backbone_weights = backbone, backbone_weights
+        require_at_least(32, backbone_size=backbone_size)
+        if backbone and (penalty or freeze_discriminator or reconstruction != "mse"):
+            raise InputError(
+                "penalty, freeze_discriminator and reconstruction do not apply with a backbone."
+            )
+        if not backbone and (backbone_weights or backbone_size):
+            raise InputError("backbone_weights and backbone_size need the name of a `backbone`.")
+
         tanh = min(size) == 1024 if output_tanh is None else output_tanh
-        norm = sample_norm if penalty else batch_norm
+        self.discriminator: Any
         with self.initializing():
             self.generator = networks.Generator(size, channels, width, latent_size, tanh)
-            self.discriminator = networks.Discriminator(size, channels, width, norm)
+            if backbone:
+                self.backbone_input = projected.backbone_input(size, backbone_size)
+                self.stages = projected.choose_stages(backbone, self.backbone_input)
+                self.projection = projected.Projection(list(self.stages.values()), width)
+                self.discriminator = projected.Discriminator(self.projection.shapes, width)
+                self.generator.small_head.requires_grad_(False)
+            else:
+                norm = sample_norm if penalty else batch_norm
+                self.discriminator = networks.Discriminator(size, channels, width, norm)
+                self._freeze_stages(freeze_discriminator)
         self.averaged_generator = self.add_average(self.generator, average_decay)
-        self._freeze_stages(freeze_discriminator)
-        self.add_optimizer("discriminator", self.discriminator, lr=2e-4, betas=(0.5, 0.999))
-        self.add_optimizer("generator", self.generator, lr=2e-4, betas=(0.5, 0.999))
+        betas = (0, 0.99) if backbone else (0.5, 0.999)
+        self.add_optimizer("discriminator", self.discriminator, lr=2e-4, betas=betas)
+        self.add_optimizer("generator", self.generator, lr=2e-4, betas=betas)
 
     def train_batch(self, batch: Batch) -> None:
         real = self.augment(batch["image"])
-        real_small = self._shrink(real)
-        generator_turn = self.every(self.critic_steps)
+        play = self._play_projected if self.backbone else self._play_with_decoders
+        real_logits = play(real, generator_turn=self.every(self.critic_steps))
+        if isinstance(self.augment, AdaptiveAugment):
+            sign = real_logits.detach().float().nan_to_num().sign().mean()
+            images = len(real) * self.trainer.world_size
+            self.augment.observe(self.trainer.strategy.reduce(sign), images)
 
+    def _play_with_decoders(self, real: Tensor, generator_turn: bool) -> Tensor:
+        real_small = self._shrink(real)
         with self.updating("discriminator") as minimize:
             part = torch.randint(2, (2,), device=self.device)
             real_logits, decoded = self.discriminator(real, real_small, part)
@@ -121,16 +154,24 @@ class FastGANModule(UnconditionalModule):
             fake_logits, _ = self.discriminator(fake.detach(), fake_small.detach())
             minimize(adversarial=hinge(-fake_logits, MARGIN_JITTER))
             self.penalize(minimize, real, fake)
-
         if generator_turn:
             with self.updating("generator") as minimize:
                 minimize(adversarial=wasserstein_generator(self.discriminator(fake, fake_small)[0]))
+        return real_logits
 
-        if isinstance(self.augment, AdaptiveAugment):
-            sign = self.trainer.strategy.reduce(
-                real_logits.detach().float().nan_to_num().sign().mean()
-            )
-            self.augment.observe(sign, len(real) * self.trainer.world_size)
+    def _play_projected(self, real: Tensor, generator_turn: bool) -> Tensor:
+        with torch.set_grad_enabled(generator_turn):
+            fake = self.generator(self.sample_latents(len(real))).to(real.dtype)
+            # These maps do not depend on the discriminator, so they serve both updates.
+            fake_maps = self._projected(self.augment(fake))
+        with self.updating("discriminator") as minimize:
+            real_logits = self.discriminator(self._projected(real))
+            fake_logits = self.discriminator([part.detach() for part in fake_maps])
+            minimize(adversarial=hinge_discriminator(real_logits, fake_logits))
+        if generator_turn:
+            with self.updating("generator") as minimize:
+                minimize(adversarial=wasserstein_generator(self.discriminator(fake_maps)))
+        return real_logits
 
     def finish_step(self) -> None:
         if isinstance(self.augment, AdaptiveAugment):
@@ -139,12 +180,21 @@ class FastGANModule(UnconditionalModule):
             self.track("augment/strength", self.augment.strength.clone())
 
     def score(self, images: Tensor) -> Tensor:
+        if self.backbone:
+            return self.discriminator(self._projected(images)).mean(1)
         return self.discriminator(images, self._shrink(images))[0].mean(1)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if stage == "fit" and self.reconstruction == "lpips":
             self.pretrained["lpips"] = LPIPS(self.lpips_weights)
+        if self.backbone and stage != "predict" and not self.pretrained:
+            self.pretrained["backbone"] = TimmBackbone(
+                self.backbone, self.backbone_input, list(self.stages), self.backbone_weights
+            )
+
+    def _projected(self, images: Tensor) -> list[Tensor]:
+        return self.projection(self.pretrained["backbone"](images))
 
     def _shrink(self, images: Tensor) -> Tensor:
         return F.interpolate(images, self.small_size)

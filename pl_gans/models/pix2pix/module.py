@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch, as_batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.core.examples import Examples
 from pl_gans.errors import require_at_least, require_choice
 from pl_gans.layers import InstanceNorm, PatchDiscriminator, batch_norm
@@ -43,7 +44,7 @@ class Pix2PixModule(ImageToImageModule):
             downloads VGG16.
         lpips_weights: A safetensors file of VGG16 to use in place of that download.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999), falling from epoch
@@ -69,7 +70,7 @@ class Pix2PixModule(ImageToImageModule):
         lpips: bool = False,
         lpips_weights: str | None = None,
         average_decay: float = 0.999,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

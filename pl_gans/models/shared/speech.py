@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pl_gans.media.audio import as_waveform, is_silent, read_audio, resample, sp
 from pl_gans.media.speech import Analysis, FrontEnd, front_end
 from pl_gans.metrics import mel_cepstral_distortion, modulation_spectra_distance
 from pl_gans.models.shared.family import FamilyModule
+from pl_gans.ranks import from_all_ranks
 from pl_gans.transforms import resize
 
 # From bins x T features, as `SpeechDataModule` makes them, to a waveform at the features' rate.
@@ -137,10 +139,8 @@ class SpeechModule(FamilyModule):
 
     def on_validation_epoch_end(self) -> None:
         # Gathered, since ranks may have seen different kinds of score.
-        shares, columns = [self._scores] * self.trainer.world_size, defaultdict(list)
-        if len(shares) > 1:
-            torch.distributed.all_gather_object(shares, self._scores)
-        for scores in (scores for share in shares for scores in share):
+        columns = defaultdict(list)
+        for scores in chain.from_iterable(from_all_ranks(self._scores)):
             for name, value in scores.items():
                 columns[name].append(value)
         self.log_scores({name: self.tensor(values) for name, values in columns.items()}, 1)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pl_gans.core.batches import Batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.layers import eval_view
 from pl_gans.losses import gradient_penalty, wasserstein_discriminator, wasserstein_generator
@@ -39,7 +40,7 @@ class SinGANModule(SinGANDrawing):
         sifid: Log `val/sifid` beside `val/diversity`, and pick the best checkpoint by it. It
             downloads Inception v3.
         sifid_weights: A safetensors file to use in place of that download.
-        compiled: Compile each level as it begins, which needs a C++ compiler.
+        compiled: Compile each level as it begins: `True`, or "auto" where that repays itself.
         micro_batches: Must be 1.
         seed: Fixes the weights and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 5e-4, betas (0.5, 0.999), and a tenth of the
@@ -63,7 +64,7 @@ class SinGANModule(SinGANDrawing):
         penalty_weight: float = 0.1,
         sifid: bool = False,
         sifid_weights: str | None = None,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
@@ -147,7 +148,7 @@ class SinGANModule(SinGANDrawing):
             # From now on the last level's statistics are read, so all ranks need the same ones.
             for buffer in generator.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        if self.compiled and level:
+        if self.is_compiled and level:
             torch.compiler.reset()  # The finished levels' code would use up the limit on shapes.
         self._level = level
         # Not as an attribute of its own, which would put its weights in checkpoints again.

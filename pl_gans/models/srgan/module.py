@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pl_gans.core.batches import Batch
+from pl_gans.core.compiling import Compiled
 from pl_gans.errors import require_at_least, require_choice
 from pl_gans.losses import AdversarialLoss, VGGFeatures, adversarial_loss
 from pl_gans.models.shared.upscaling import UpscalingModule, shuffle_factors
@@ -65,7 +66,7 @@ class SRGANModule(UpscalingModule):
         lpips: Log `val/lpips`, which then picks the best checkpoint in place of `val/psnr`. It
             downloads VGG16.
         lpips_weights: A safetensors file of VGG16 to use in place of that download.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe, by optimizer: "generator" and "discriminator". It is
@@ -94,7 +95,7 @@ class SRGANModule(UpscalingModule):
         normalize_features: bool | None = None,
         lpips: bool = True,
         lpips_weights: str | None = None,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pl_gans.core.batches import Batch, as_batch, batch_length
+from pl_gans.core.compiling import Compiled
 from pl_gans.core.examples import Examples
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.layers import eval_view
@@ -54,7 +55,7 @@ class StarGANModule(ImageToImageModule):
         exclusive_groups: Attributes of which setting one clears the others. `None` is CelebA's
             hair colours.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks, which needs a C++ compiler.
+        compiled: Compile the networks: `True`, or "auto" where that repays itself.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 1e-4, betas (0.5, 0.999), falling from step
@@ -79,7 +80,7 @@ class StarGANModule(ImageToImageModule):
         penalty_weight: float = 10.0,
         exclusive_groups: list[list[str]] | None = None,
         average_decay: float = 0.999,
-        compiled: bool = False,
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

@@ -1,0 +1,23 @@
+# FastGAN's generator against a projected discriminator, at five times the paper's learning rate.
+model:
+  class_path: pl_gans.FastGANModule
+  init_args:
+    backbone: resnet18.a1_in1k
+    compiled: auto
+    optimization:
+      generator: {lr: 1.0e-3}
+      discriminator: {lr: 1.0e-3}
+data:
+  class_path: pl_gans.ImageFolderDataModule
+trainer:
+  max_steps: 50000
+grid:
+  class_path: pl_gans.callbacks.SampleGrid
+fid:
+  class_path: pl_gans.callbacks.FID
+  init_args:
+    extractor: dinov2
+    every_n_steps: 500
+    count: 500
+    real_count: 2000
+    time_share: 0.05

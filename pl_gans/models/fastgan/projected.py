@@ -1,0 +1,96 @@
+"""The projected discriminator (Sauer et al., NeurIPS 2021, arXiv 2111.01007).
+
+A frozen backbone gives maps from fine to coarse, a `Projection` mixes them, and a `Discriminator`,
+the only trained part, judges the mixed maps.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pl_gans.errors import InputError
+from pl_gans.layers import SpectralConvolution, TimmBackbone, batch_norm, prepare_convolutions
+
+# Maps with a shorter side than this say too little about where things are to repay their cost.
+LEAST_SIDE = 6
+# A head halves its map until the shorter side is at most this.
+JUDGED_SIDE = 8
+
+
+def backbone_input(size: tuple[int, int], side: int | None) -> tuple[int, int]:
+    """`size` with a shorter side of `side`, or else enlarged by half, but not beyond 224."""
+    short = min(size)
+    side = side or max(short, min(224, short * 3 // 2))
+    return size[0] * side // short, size[1] * side // short
+
+
+def choose_stages(name: str, size: tuple[int, int]) -> dict[int, torch.Size]:
+    """Up to four of a timm model's stages from stride 4 on, with their maps' shapes."""
+    blank = TimmBackbone(name, size, pretrained=False)
+    with torch.no_grad():
+        maps = blank(torch.zeros(1, 3, *size))
+    features = blank.network.feature_info
+    usable = [
+        (index, part.shape[1:])
+        for index, stride, part in zip(features.out_indices, features.reduction(), maps)
+        if stride >= 4 and min(part.shape[2:]) >= LEAST_SIDE
+    ]
+    if not usable:
+        raise InputError(f"The maps of {name} are too small at this size. Raise backbone_size.")
+    return dict(usable[-4:])
+
+
+class Projection(nn.Module):
+    """Random, frozen mixing of each map's channels, and then of coarser maps into finer ones.
+
+    Attributes:
+        shapes: The (channels, height, width) of its results, whose sides are twice the inputs'.
+    """
+
+    def __init__(self, shapes: Sequence[Sequence[int]], width: int) -> None:
+        super().__init__()
+        wide = [width << level for level in range(len(shapes))]
+        narrow = [width, *wide[:-1]]
+        self.shapes = [(count, 2 * shape[1], 2 * shape[2]) for count, shape in zip(narrow, shapes)]
+        self.within = nn.ModuleList(nn.Conv2d(a[0], b, 1) for a, b in zip(shapes, wide))
+        self.across = nn.ModuleList(nn.Conv2d(a, b, 1) for a, b in zip(wide, narrow))
+        prepare_convolutions(self.requires_grad_(False))
+
+    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        results: list[Tensor] = []
+        for level, features in reversed(list(enumerate(maps))):
+            mixed = self.within[level](features)
+            if results:
+                mixed = mixed + _resized(results[0], mixed.shape[2:])
+            # The 1 x 1 convolution commutes with the enlargement, and is cheaper before it.
+            results.insert(0, _resized(self.across[level](mixed), self.shapes[level][1:]))
+        return results
+
+
+def _resized(maps: Tensor, size: Sequence[int]) -> Tensor:
+    return maps if maps.shape[2:] == size else F.interpolate(maps, size, mode="bilinear")
+
+
+def _head(shape: Sequence[int], width: int) -> nn.Module:
+    inputs, side = shape[0], min(shape[1:])
+    halvings = max(1, (side // (JUDGED_SIDE + 1)).bit_length())
+    layers = nn.Sequential()
+    for remaining in reversed(range(halvings)):
+        outputs = 8 * width >> min(remaining, 3)
+        halve = SpectralConvolution(inputs, outputs, 4, 2, 1)
+        layers.extend([halve, batch_norm(outputs), nn.LeakyReLU(0.2, inplace=True)])
+        inputs = outputs
+    return layers.append(SpectralConvolution(inputs, 1, 4))
+
+
+class Discriminator(nn.Module):
+    """A small network for each of a `Projection`'s maps. It returns all their logits, N x K."""
+
+    def __init__(self, shapes: Sequence[Sequence[int]], width: int) -> None:
+        super().__init__()
+        self.heads = nn.ModuleList(_head(shape, width) for shape in shapes)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        return torch.cat([head(part).flatten(1) for head, part in zip(self.heads, maps)], 1)

@@ -1,0 +1,136 @@
+"""FastGAN's generator against the projected discriminator."""
+
+import copy
+
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+
+import pl_gans
+from pl_gans.errors import InputError
+from pl_gans.layers import TimmBackbone
+from pl_gans.models.fastgan import projected
+from pl_gans.randomness import seeded
+from pl_gans.transforms import DiffAugment
+from tests.families import FAMILIES
+from tests.support import assert_identical, fastgan, folder, loader, trainer, weights
+
+build = FAMILIES["projected-gan"].build
+
+
+def test_the_published_sizes():
+    model = fastgan(image_size=256, width=64, backbone="tf_efficientnet_lite0")
+    assert [layer.out_channels for layer in model.projection.within] == [64, 128, 256, 512]
+    assert model.projection.shapes == [(64, 128, 128), (64, 64, 64), (128, 32, 32), (256, 16, 16)]
+    widths = [[len(layer.weight) for layer in head[::3]] for head in model.discriminator.heads]
+    assert widths == [[64, 128, 256, 512, 1], [128, 256, 512, 1], [256, 512, 1], [512, 1]]
+    maps = [torch.zeros(2, *shape) for shape in model.projection.shapes]
+    assert model.discriminator(maps).shape == (2, 4 * 25)
+
+
+def test_steps_equal_the_papers_algorithm_written_by_hand(photos):
+    batches = list(torch.rand(3, 4, 3, 32, 32, dtype=torch.float64) * 2 - 1)
+    model = build(photos).double()
+    generator, mixing, critic = map(
+        copy.deepcopy, (model.generator, model.projection, model.discriminator)
+    )
+    trainer(3, precision="64-true").fit(model, loader(batches))
+
+    network = timm.create_model("test_resnet").double().eval()
+    network.load_state_dict(load_file(photos.parent / "resnet.safetensors"))
+    mean, deviation = (
+        torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std")
+    )
+
+    def doubled(maps):
+        return F.interpolate(maps, scale_factor=2, mode="bilinear")
+
+    def judge(images):
+        images = (F.interpolate(images / 2 + 0.5, 48, mode="bilinear") - mean) / deviation
+        fine, coarse = network.forward_intermediates(images, [1, 2], intermediates_only=True)
+        coarse = mixing.across[1](doubled(mixing.within[1](coarse)))
+        return critic([mixing.across[0](doubled(mixing.within[0](fine) + coarse)), coarse])
+
+    generator_adam, critic_adam = (
+        torch.optim.Adam(net.parameters(), 2e-4, (0.0, 0.99)) for net in (generator, critic)
+    )
+    torch.set_default_dtype(torch.float64)
+    try:
+        for step, images in enumerate(batches):
+            with seeded(model.seed, "step", step, 0):
+                real = DiffAugment()(images)
+                fake = DiffAugment()(generator(torch.randn(4, 8)))
+            critic_adam.zero_grad()
+            (F.relu(1 - judge(real)).mean() + F.relu(1 + judge(fake.detach())).mean()).backward()
+            critic_adam.step()
+            generator_adam.zero_grad()
+            (-judge(fake).mean()).backward()
+            generator_adam.step()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    ours = [part.state_dict() for part in (model.generator, model.discriminator)]
+    torch.testing.assert_close(
+        ours, [generator.state_dict(), critic.state_dict()], atol=1e-6, rtol=0
+    )
+
+
+def test_the_backbone_runs_twice_a_step_and_only_the_projection_is_saved(photos):
+    model, run, passes = (
+        build(photos, critic_steps=2, augment="ada"),
+        trainer(2, enable_checkpointing=True),
+        [],
+    )
+    before = weights(model.projection)
+    model.on_train_epoch_start = lambda: model.pretrained["backbone"].register_forward_hook(
+        lambda backbone, _, maps: passes.append((backbone.training, maps[0].requires_grad))
+    )
+    run.fit(model, folder(photos))
+    # Only the fakes of a step that updates the generator need a graph.
+    assert passes == [(False, False), (False, False), (False, True), (False, False)]
+
+    loaded = pl_gans.load(run.checkpoint_callback.last_model_path, seed=5, backbone_weights="gone")
+    assert_identical(weights(loaded.projection), before)
+    saved = {key.split(".")[0] for key in loaded.state_dict()}
+    assert saved == {"generator", "averaged_generator", "discriminator", "projection", "augment"}
+
+
+@pytest.mark.parametrize(
+    "name", ["test_vit", "test_efficientnet", "test_convnext", "swin_tiny_patch4_window7_224"]
+)
+def test_other_kinds_of_backbone_pass_gradients_to_grey_oblong_images(name):
+    model = fastgan(image_size=(32, 48), channels=1, backbone=name)
+    model.pretrained["backbone"] = TimmBackbone(
+        name, model.backbone_input, list(model.stages), pretrained=False
+    )
+    images = torch.randn(2, 1, 32, 48, requires_grad=True)
+    assert torch.autograd.grad(model.score(images)[0], images)[0].any()
+
+
+def test_a_fastgan_export_is_fine_tuned_against_a_backbone(checkpoint, photos):
+    options = {key: build(photos).hparams[key] for key in ("backbone", "backbone_weights")}
+    model = pl_gans.load(pl_gans.export(pl_gans.load(checkpoint), "export"), **options)
+    assert_identical(model.sample(2, 0), pl_gans.load(checkpoint).sample(2, 0))
+    trainer(1).fit(model, folder(photos))
+    assert isinstance(model.discriminator, projected.Discriminator)
+    with pytest.raises(InputError, match="do not allow changing backbone"):
+        pl_gans.load(checkpoint, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"backbone": "hf-hub:someone/model"}, "Unknown backbone"),
+        ({"penalty": "r1"}, "do not apply with a backbone"),
+        ({"backbone": None}, "need the name of a `backbone`"),
+        ({"backbone_weights": None, "backbone": "resnet18"}, "local copy as backbone_weights"),
+    ],
+)
+def test_bad_options_are_refused_before_the_first_step(photos, options, message, monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
+    with pytest.raises(InputError, match=message):
+        trainer(1).fit(build(photos, **options), folder(photos))
