@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test test-all test-families test-gpu lint benchmark
+.PHONY: install demo test test-all test-families test-gpu test-package lint docs benchmark
 
 install: $(READY)
 
@@ -26,7 +26,14 @@ test-families: $(READY)
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks training --device cuda --no-compiled
+	$(BIN)/python -m benchmarks families --device cuda
 	$(BIN)/python -m benchmarks using --device cuda
+
+test-package:
+	.ci/check-package
+
+docs: $(READY)
+	$(BIN)/mkdocs build
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """Where derived data is cached, and how files are written without risking the previous one."""
 
+import hashlib
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +20,11 @@ def cache_folder(chosen: PathLike | None = None) -> Path:
     return Path(
         chosen or os.environ.get("PL_GANS_CACHE") or user_cache_path("pl_gans")
     ).expanduser()
+
+
+def digest(value: object, length: int = 64) -> str:
+    """Hexadecimal digits that stand for a plain value, such as the settings behind a cache file."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:length]
 
 
 @contextmanager

@@ -20,9 +20,9 @@ def stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed % 2**64, spawn_key=key))
 
 
-def draw_seed() -> int:
+def draw_seed(bits: int = 31) -> int:
     """A seed from torch's global generator, so that `seed_everything` fixes it."""
-    return int(torch.randint(2**31, (), device=CPU))
+    return int(torch.randint(2**bits, (), device=CPU))
 
 
 @contextmanager

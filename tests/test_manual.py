@@ -1,52 +1,184 @@
-"""The notebooks and the manual's examples run, at small size."""
+"""The notebooks, and every example and command in the README and the manual, at small size."""
 
+import contextlib
+import json
 import re
 import shlex
 import shutil
+import subprocess
+from pathlib import Path
 
 import nbformat
 import pytest
+import yaml
 from nbclient import NotebookClient
+from PIL import Image
 
 from pl_gans.cli import main
-from tests.support import REPOSITORY, saved_state
+from tests.drawn import SYLLABLES
+from tests.families import FAMILIES
+from tests.support import REPOSITORY, finish, saved_state, start
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in REPOSITORY.glob("docs/*.md"))]
+# What stands in for each path in the examples, among the drawn sets.
+STAND_INS = {
+    "photos": "photos daisy labels zebras faces small wallpapers celeba/images",
+    "photos/00000.png": "photo.jpg mountains.png pasted.png",
+    "pairs": "facades",
+    "domains": "horse2zebra",
+    "domains/trainA": "flowers/daisy",
+    "domains/trainB": "flowers/sunflowers",
+    "classes": "fashion",
+    "shapes": "birds emoji",
+    "glyphs": "fonts",
+    "glyphs/weight 1": "my-glyphs",
+    "voices": "digits prompts",
+    "voices/deep": "voices/anna",
+    "voices/high": "voices/ben",
+    "voices/deep/0.wav": "anna.wav speech.wav",
+    "voices/high/0.wav": "a.wav b.wav",
+}
+NETWORKS = """
+from pl_gans.layers import sample_norm
+from pl_gans.models.dcgan import networks
+
+class Generator(networks.Generator):
+    def __init__(self, width: int):
+        super().__init__((32, 32), 3, width, 8)
+
+class Critic(networks.Discriminator):
+    def __init__(self):
+        super().__init__((32, 32), 3, 2, sample_norm)
+"""
 
 
 def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", (REPOSITORY / page).read_text())
 
 
-def test_writing_your_own_gan(photos):
-    shutil.copytree(photos, "photos")
-    (example,) = blocks("docs/own-gan.md", "python")
-    exec(example, {"__name__": "example"})
-    assert saved_state("runs/tiny-1/last.ckpt")["step"] == 20 and example.count("\n") < 40
+def commands(page):
+    text = "".join(blocks(page, "bash")).replace("\\\n", "").replace("$HOME", ".")
+    lines = re.findall(r"(?m)^(?:srun )?pl-gans (.*)", text)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def pages_with(find):
+    return pytest.mark.parametrize("page", [page for page in PAGES if find(page)])
+
+
+@pytest.fixture
+def examples(page, photos, checkpoint):
+    """The files that a page's examples name, in the working folder."""
+    for source, names in STAND_INS.items():
+        for name in map(Path, names.split()):
+            name.parent.mkdir(exist_ok=True)
+            name.symlink_to(photos.parent / source)
+    Image.new("L", (40, 40), 255).save("mask.png")
+    rows = (f"{index:05d}.png,{index % 2},{index // 6}\n" for index in range(12))
+    Path("celeba/list_attr.csv").write_text("".join(["file,Blond_Hair,Male\n", *rows]))
+    if page in ("docs/using.md", "docs/evaluation.md"):
+        Path("runs/fastgan-1").mkdir(parents=True)
+        for name in ("last.ckpt", "best.ckpt"):
+            shutil.copy(checkpoint, f"runs/fastgan-1/{name}")
+        main(["generate", "runs/fastgan-1", "--seed=1"])
+
+
+def shrunk(words, photos):
+    """A command with flags that make it quick and keep it from downloading."""
+    if words[0] == "fit":
+        family = FAMILIES[words[words.index("--preset") + 1] if "--preset" in words else "fastgan"]
+        sections = {
+            "model": {
+                key: value for key, value in family.tiny(photos).items() if key != "encoders"
+            },
+            "data": family.source.options,
+            "trainer": {"max_steps": 3, "accelerator": "cpu", "devices": 1, "num_nodes": 1},
+        }
+        flags = [
+            f"--{section}.{key}={value if isinstance(value, str) else json.dumps(value)}"
+            for section, options in sections.items()
+            for key, value in options.items()
+        ]
+        return [*words, *flags, "--fid=null"]
+    if words[0] == "evaluate":
+        weights = photos.parent / "resnet.safetensors"
+        return [*words, "--extractor=test_resnet", f"--weights={weights}", "--count=8"]
+    if "--references" in words and "--text" in words:  # The drawn fonts have few syllables.
+        words[words.index("--text") + 1] = "".join(list(SYLLABLES)[:2])
+    return [*words, *["--steps=2"] * (words[0] in ("demo", "project"))]
 
 
 @pytest.mark.slow
-def test_using_a_trained_model(checkpoint, photos, tmp_path):
-    shutil.copytree(photos, "photos")
-    (tmp_path / "runs/fastgan-1").mkdir(parents=True)
-    shutil.copy(checkpoint, "runs/fastgan-1")
-    exec(*blocks("docs/using.md", "python"), {})
-    for line in "".join(blocks("docs/using.md", "bash")).splitlines():
-        shorter = ["--trainer.max_steps=1", "--fid=null"] if " fit " in line else []
-        main([*shlex.split(line)[1:], *shorter])
-    for result in (
-        "walk.gif",
-        "walk.webp",
-        "model/model.onnx",
-        "samples/latents-00000.png",
-        "runs/fastgan-2",
-    ):
-        assert (tmp_path / result).exists()
+@pages_with(commands)
+def test_the_commands_run_and_write_what_they_name(page, photos, examples):
+    for words in commands(page):
+        if ">" in words:
+            with (
+                open(words[-1], "w") as file,
+                contextlib.redirect_stdout(file),
+                pytest.raises(SystemExit, match="0"),
+            ):
+                main(words[:-2])
+            continue
+        main(shrunk(words, photos))
+        if "--out" in words:
+            assert Path(words[words.index("--out") + 1]).exists()
+        elif words[0] == "fit":
+            assert list(Path().glob("**/runs/*/last.ckpt"))
 
 
-def test_the_notebook_runs_and_updates_its_grid_in_place(tmp_path):
-    notebook = nbformat.read(REPOSITORY / "notebooks/fastgan.ipynb", 4)
+@pages_with(lambda page: blocks(page, "yaml"))
+def test_the_configs_train(page, photos, examples, monkeypatch):
+    Path("my_networks.py").write_text(NETWORKS)
+    monkeypatch.syspath_prepend(".")
+    (config,) = blocks(page, "yaml")
+    Path("config.yaml").write_text(config)
+    preset = "dcgan" if "DCGAN" in config else "fastgan"
+    main(shrunk(["fit", "--preset", preset, "--config=config.yaml", "--data.root=photos"], photos))
+    (run,) = Path("runs").iterdir()
+    used = yaml.safe_load((run / "config.yaml").read_text())
+    for section, given in yaml.safe_load(config).items():
+        assert all(used[section]["init_args"][key] for key in given["init_args"])
+
+
+def test_the_slurm_script_is_valid_shell():
+    (script,) = (block for block in blocks("docs/training.md", "bash") if "#SBATCH" in block)
+    assert subprocess.run(["bash", "-n"], input=script, text=True).returncode == 0
+
+
+@pages_with(lambda page: blocks(page, "python"))
+def test_the_python_examples_run(page, examples):
+    (example,) = blocks(page, "python")
+    smaller = {"50_000": "20", "(image_size=": "(width=2, image_size=", "256": "32", "=100": "=2"}
+    for large, small in smaller.items():
+        example = example.replace(large, small)
+    exec(example, {"__name__": "example"})
+    assert example.count("\n") < 40
+    if page == "docs/using.md":
+        assert Path("walk.gif").exists() and Path("model/model.onnx").exists()
+    else:
+        assert saved_state(*Path().glob("runs/*/last.ckpt"))["step"] == 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(path.stem for path in REPOSITORY.glob("notebooks/*.ipynb")))
+def test_the_notebook_runs_and_shows_pictures(name, tmp_path):
+    notebook = nbformat.read(REPOSITORY / f"notebooks/{name}.ipynb", 4)
     for cell in notebook.cells:
-        cell.source = cell.source.replace("STEPS = 1000", "STEPS = 20")
+        cell.source = re.sub(r"STEPS = \d+", "STEPS = 20", cell.source)
     NotebookClient(notebook, timeout=200, resources={"metadata": {"path": tmp_path}}).execute()
-    (training,) = (cell for cell in notebook.cells if "trainer.fit" in cell.source)
-    assert sum("image/png" in output.get("data", {}) for output in training.outputs) == 1
-    assert len(list(tmp_path.glob("runs/*/samples/*.png"))) == 10
+    outputs = [cell.get("outputs", []) for cell in notebook.cells]
+    for cell, shown in zip(notebook.cells, outputs):
+        # Each fit has one grid, which is updated in place.
+        if fits := len(re.findall(r"(?m)^(?:trainer\.|\w+ = )?fit\(", cell.source)):
+            assert sum("image/png" in part.get("data", {}) for part in shown) == fits
+    assert len(list(next(tmp_path.glob("**/runs/*-1")).glob("samples/*.png"))) == 10
+    if name == "multi-device":
+        assert "differ by at most 0 grey levels" in str(outputs)
+        assert len(list(tmp_path.glob("*/wandb/offline-run-*"))) == 3
+
+
+@pytest.mark.slow
+def test_the_manual_builds_without_warnings(tmp_path):
+    finish(start("-m", "mkdocs", "build", "--site-dir", tmp_path / "site", cwd=REPOSITORY))
+    assert "Image i depends only on" in (tmp_path / "site/api/modules.html").read_text()

@@ -18,7 +18,7 @@ from pl_gans.data.loader import Position
 from pl_gans.errors import InputError
 from pl_gans.media import audio, recordings
 from pl_gans.media.audio import split_at_pauses
-from pl_gans.media.speech import front_end
+from pl_gans.media.speech import build_front_end
 from pl_gans.metrics import mel_cepstral_distortion, modulation_spectra_distance
 from tests.drawn import record, say
 from tests.families import FAMILIES
@@ -121,13 +121,13 @@ def test_mel_features_are_melgans():
     expected = np.log10(
         librosa.filters.mel(sr=22_050, n_fft=1024, n_mels=80) @ spectrum.abs().numpy()
     )
-    features = front_end("mel", None, None).analyse(waveform).features
+    features = build_front_end("mel", None, None).analyse(waveform).features
     assert features.shape == (80, 16) and np.abs(features - expected.clip(-5)).max() < 1e-2
 
 
 @pytest.mark.parametrize("kind", ["mel", "fine-mel", "world"])
 def test_synthesis_gives_back_the_analysed_sound(kind):
-    codec = front_end(kind, None, None)
+    codec = build_front_end(kind, None, None)
     waveform = say(0, 220, 1.0, rate=codec.sample_rate)
     rebuilt = codec.synthesise(codec.analyse(waveform, True))
     assert 0 <= len(rebuilt) - len(waveform) <= 300
@@ -168,7 +168,7 @@ def test_msd_has_its_closed_form_and_reads_every_frame():
 
 def test_a_mel_cepstral_distance_is_the_spectras_gap_in_decibels():
     ripple = 0.1 * np.cos(np.pi * 3 * (np.arange(80) + 0.5) / 80)[:, None]
-    pair = map(front_end("mel", None, None).cepstra, (0 * ripple, ripple + 1))
+    pair = map(build_front_end("mel", None, None).cepstra, (0 * ripple, ripple + 1))
     assert mel_cepstral_distortion(*pair) == pytest.approx(20 * ripple.std())
 
 

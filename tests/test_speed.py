@@ -95,10 +95,9 @@ def test_batches_for_cuda_are_pinned_by_their_own_device(photos):
     ("flags", "expected"),
     [([], (True, True)), (["--tf32=false", "--trainer.benchmark=false"], (False, False))],
 )
-def test_the_command_turns_on_tf32_and_autotuning(photos, flags, expected, monkeypatch):
+def test_the_command_turns_on_tf32_and_autotuning(photos, flags, expected):
     backends = torch.backends
-    monkeypatch.setattr(backends.cuda.matmul, "allow_tf32", not expected[0])
-    monkeypatch.setattr(backends.cudnn, "benchmark", not expected[1])
+    backends.cuda.matmul.allow_tf32 = backends.cudnn.benchmark = not expected[0]
     main(
         [
             "fit",

@@ -154,10 +154,8 @@ class GANCheckpoint(ModelCheckpoint):
             names.append(f"step-{step:07d}.ckpt")
             self._numbered = [*self._numbered, names[-1]]
             if self.keep_last:
-                expired, self._numbered = (
-                    self._numbered[: -self.keep_last],
-                    self._numbered[-self.keep_last :],
-                )
+                expired = self._numbered[: -self.keep_last]
+                self._numbered = self._numbered[-self.keep_last :]
         # `last.ckpt` goes last, so that it never lists a file that a kill kept from being written.
         for name in [*names, LAST]:
             trainer.save_checkpoint(folder / name, weights_only=False)

@@ -58,12 +58,10 @@ class SampleGrid(Callback):
         self, every_n_steps: int = 500, count: int = 16, seed: int = 0, columns: int | None = None
     ) -> None:
         require_at_least(1, every_n_steps=every_n_steps, count=count, columns=columns)
-        self.every_n_steps, self.count, self.seed, self.columns = (
-            every_n_steps,
-            count,
-            seed,
-            columns,
-        )
+        self.every_n_steps = every_n_steps
+        self.count = count
+        self.seed = seed
+        self.columns = columns
         self.last_path: Path | None = None
         self._drawn_step = 0
         self._display: Any = None

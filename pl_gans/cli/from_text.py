@@ -1,14 +1,12 @@
 """`pl-gans generate --text`."""
 
 import json
-import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pl_gans.cli.using import refuse_existing
+from pl_gans.cli.using import choose_seed, picture_files, refuse_existing
 from pl_gans.errors import InputError, require_at_least
-from pl_gans.media.scanning import find_pictures
 from pl_gans.media.words import slug
 from pl_gans.media.writing import write_image
 
@@ -32,7 +30,7 @@ def draw(
     seed: int | None = None,
 ) -> None:
     require_at_least(1, count=count)
-    seed = secrets.randbelow(10**6) if seed is None else seed
+    seed = choose_seed(seed)
     captions = [caption for caption in text for _ in range(count)]
     _write(out, overwrite, f"seed{seed}-", captions, lambda: module.draw(captions, seed))
 
@@ -45,7 +43,7 @@ def write(module: Any, out: Path, overwrite: bool, text: list[str], references: 
 
 
 def match(module: Any, out: Path, overwrite: bool, text: list[str], source: Path) -> None:
-    files = [source] if source.is_file() else [source / item.name for item in find_pictures(source)]
+    files = picture_files(source)
     rows = module.match(files, text).tolist()
     print(json.dumps({str(file): dict(zip(text, row)) for file, row in zip(files, rows)}, indent=2))
 

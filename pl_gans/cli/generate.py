@@ -1,7 +1,6 @@
 """`pl-gans generate`."""
 
 import inspect
-import secrets
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from pl_gans.cli.from_text import TEXT_COMMANDS
-from pl_gans.cli.using import open_model, read_latents, refuse_existing
+from pl_gans.cli.using import choose_seed, open_model, read_latents, refuse_existing
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.media.audio import AUDIO_SUFFIXES, UnreadableAudioError, read_audio, write_audio
 from pl_gans.media.reading import Half, UnreadableImageError, read_image
@@ -70,8 +69,7 @@ def _sample(
     require_at_least(1, count=count)
     given = {key: rows[:count] for key, rows in read_latents(latents).items()} if latents else {}
     count = len(given["latents"]) if given else count or 16
-    if not given and seed is None:
-        seed = secrets.randbelow(10**6)
+    seed = seed if given else choose_seed(seed)
     options |= {"seed": seed, **given}
     _check_flags(module, module.sample_batches, options)
     stem = f"seed{seed}" if latents is None else latents.stem

@@ -33,6 +33,15 @@ def refuse_existing(paths: Iterable[Path], remedy: str = "pass --overwrite") -> 
             raise FileExistsError(f"{path} exists. Choose another place to write to, or {remedy}.")
 
 
+def choose_seed(seed: int | None) -> int:
+    """A new one is short enough to be typed again."""
+    return secrets.randbelow(10**6) if seed is None else seed
+
+
+def picture_files(source: Path) -> list[Path]:
+    return [source] if source.is_file() else [source / item.name for item in find_pictures(source)]
+
+
 def read_latents(path: Path) -> dict[str, torch.Tensor]:
     """The "latents" of a .npy file, or the "latents" and "noise" that `project` wrote."""
     try:
@@ -64,7 +73,7 @@ def interpolate(
     device: str | None,
 ) -> None:
     refuse_existing([] if overwrite else [out])
-    seed = secrets.randbelow(10**6) if seed is None else seed
+    seed = choose_seed(seed)
     stops = keyframes if latents is None else read_latents(latents)["latents"]
     frames = open_model(model, device, "interpolate").interpolate(
         stops, steps, seed, truncation, out, fps
@@ -75,7 +84,7 @@ def interpolate(
 def project(
     model: str, source: Path, out: Path, steps: int, seed: int, overwrite: bool, device: str | None
 ) -> None:
-    files = [source] if source.is_file() else [source / item.name for item in find_pictures(source)]
+    files = picture_files(source)
     paths = [out / f"{index:05d}-{file.stem}.png" for index, file in enumerate(files)]
     refuse_existing([] if overwrite else [out / "latents.npz", *paths])
     module = open_model(model, device, "project")

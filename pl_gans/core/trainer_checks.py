@@ -14,6 +14,8 @@ _UNTRUE_WARNINGS = (
     r"The number of training batches \(\d+\) is smaller than the logging interval",
     # Validation data is optional.
     r"You defined a `validation_step` but have no `val_dataloader`",
+    # The DataModules offer it to every module.
+    r"You passed in a `val_dataloader` but have no `validation_step`",
     # Checkpoints are taken after whole iterations.
     r"Using ModelCheckpoint with manual optimization",
     # Lightning's own use of an old torch name, which no user can change.

@@ -1,7 +1,5 @@
 """What all DataModules share: loaders, seeded transforms, and one report of unusable files."""
 
-import hashlib
-import json
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -15,6 +13,7 @@ from pl_gans.core.batches import Batch, floats
 from pl_gans.data.loader import OrderedLoader, StepLoader
 from pl_gans.data.tables import Split
 from pl_gans.errors import InputError, require_at_least
+from pl_gans.files import digest
 from pl_gans.media.scanning import Picture
 from pl_gans.media.store import MEMORY_BUDGET, ImageStore, Reading
 from pl_gans.metrics import Images
@@ -26,7 +25,7 @@ MOST_ORPHANS_NAMED = 50
 
 @dataclass(eq=False)
 class BaseDataModule(LightningDataModule):
-    """A subclass defines `read`, `augment` and `finish`.
+    """A subclass defines `read` and, unless its stored batches are final, `augment` and `finish`.
 
     Args:
         root: The folder. Nothing is written to it.
@@ -64,11 +63,11 @@ class BaseDataModule(LightningDataModule):
 
     def augment(self, batch: Batch) -> Batch:
         """A stored batch as training sees it, with draws from torch's global generator."""
-        raise NotImplementedError
+        return floats(batch)
 
     def finish(self, batch: Batch) -> Batch:
         """A stored batch, or some of its keys, as evaluation sees it: the same each time."""
-        raise NotImplementedError
+        return batch
 
     @property
     def image_shapes(self) -> dict[str, tuple[int, int, int]]:
@@ -108,6 +107,11 @@ class BaseDataModule(LightningDataModule):
         self._stores.append(store)
         self.note_opened(store.root, store.names, store.broken)
         return store
+
+    def located(self, file: str | Path) -> Path:
+        """A file that the user named, by its own path or relative to `root`."""
+        path = Path(file).expanduser()
+        return path if path.exists() else self.folder / path
 
     def note_opened(self, root: Path, usable: Collection[str], broken: dict[str, str]) -> None:
         """Have `check_files` count these files below `root`, and report the `broken` ones."""
@@ -189,8 +193,7 @@ class BaseDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         """What training saw: to notice changes at resume, and for `pl-gans evaluate` to repeat."""
-        names = self.training_names()
-        return {"images": hashlib.sha256(json.dumps(names).encode()).hexdigest(), **self.settings()}
+        return {"images": digest(self.training_names()), **self.settings()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not self.trainer or self.trainer.state.fn != "fit":

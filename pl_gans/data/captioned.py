@@ -170,8 +170,7 @@ class CaptionedImageDataModule(ImageDataModule):
 
     def _tables(self, files: list[str]) -> list[Path]:
         if self.caption_file:
-            given = Path(self.caption_file).expanduser()
-            return [given if given.exists() else self.folder / given]
+            return [self.located(self.caption_file)]
         tables = [
             self.folder / file
             for file in files

@@ -12,7 +12,6 @@ import numpy as np
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from pl_gans.core.batches import Batch, floats
 from pl_gans.data.base import BaseDataModule
 from pl_gans.data.episodes import EvaluationEpisodes, Font, TrainingEpisodes
 from pl_gans.data.tables import Table
@@ -171,8 +170,7 @@ class FontDataModule(BaseDataModule):
         wanted = [character for character in wanted if face.claimed.issuperset(character)]
         digest = hashlib.sha256(face.path.read_bytes())
         digest.update(json.dumps([face.number, self.side, wanted]).encode())
-        folder = cache_folder(self.cache_dir)
-        path = folder / "glyphs" / f"{digest.hexdigest()[:24]}.npy"
+        path = cache_folder(self.cache_dir) / "glyphs" / f"{digest.hexdigest()[:24]}.npy"
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not (path.exists() and path.with_suffix(".json").exists()):
@@ -200,12 +198,6 @@ class FontDataModule(BaseDataModule):
 
     def training_names(self) -> list[str]:
         return self.facts["fonts"]
-
-    def augment(self, batch: Batch) -> Batch:
-        return floats(batch)
-
-    def finish(self, batch: Batch) -> Batch:
-        return batch
 
     def settings(self) -> dict[str, Any]:
         return {"targets": self.targets, "episodes_per_epoch": self.episodes_per_epoch}

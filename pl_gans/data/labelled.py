@@ -66,8 +66,7 @@ class LabelledImageDataModule(ImageDataModule):
 
     def _table_file(self, has_classes: bool) -> Path | None:
         if self.attribute_file:
-            given = Path(self.attribute_file).expanduser()
-            return given if given.exists() else self.folder / given
+            return self.located(self.attribute_file)
         files = sorted([*self.folder.glob("[!.~]*.*"), *self.folder.glob("[Aa]nno/[!.~]*.*")])
         sheets = [path for path in files if path.suffix.lower() in (".csv", ".tsv")]
         texts = [path for path in files if path.suffix.lower() == ".txt"]

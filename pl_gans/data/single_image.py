@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from pl_gans.core.batches import Batch, floats
 from pl_gans.data.base import BaseDataModule
 from pl_gans.data.tables import Column, Split, Table
 from pl_gans.errors import InputError, require_at_least, require_choice
@@ -63,9 +62,3 @@ class SingleImageDataModule(BaseDataModule):
     @property
     def image_shapes(self) -> dict[str, Any]:
         return {"image": tuple(self.facts["shape"])}
-
-    def augment(self, batch: Batch) -> Batch:
-        return floats(batch)
-
-    def finish(self, batch: Batch) -> Batch:
-        return batch

@@ -17,7 +17,7 @@ from pl_gans.errors import InputError, require_at_least, require_choice, require
 from pl_gans.media.audio import AUDIO_SUFFIXES, READABLE_AUDIO, audio_library
 from pl_gans.media.recordings import Recordings
 from pl_gans.media.scanning import find_files, subfolders
-from pl_gans.media.speech import FeatureKind, front_end
+from pl_gans.media.speech import FeatureKind, build_front_end
 
 FEWEST_SPEAKERS_TO_SPLIT = 10
 
@@ -58,7 +58,7 @@ class SpeechDataModule(BaseDataModule):
         audio_library("librosa")
         require_at_least(1, frames=self.frames, trim=self.trim)
         require_share(held_out=self.held_out)
-        self.front_end = front_end(self.features, self.sample_rate, self.bins)
+        self.front_end = build_front_end(self.features, self.sample_rate, self.bins)
 
     def read(self) -> dict[str, Any]:
         # A speaker may well be called Val.
@@ -135,9 +135,6 @@ class SpeechDataModule(BaseDataModule):
             return windows.take_along_dim(places, 2)
 
         return {key: crop(windows) for key, windows in batch.items()}
-
-    def finish(self, batch: Batch) -> Batch:
-        return batch
 
     def training_names(self) -> list[str]:
         voices = self.splits["train"].voices  # type: ignore[attr-defined]

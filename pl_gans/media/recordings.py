@@ -1,6 +1,5 @@
 """A folder's recordings, analysed once into a cache file that all ranks map."""
 
-import hashlib
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from pl_gans.files import PathLike, cache_folder, replacing
+from pl_gans.files import PathLike, cache_folder, digest, replacing
 from pl_gans.media.audio import (
     UnreadableAudioError,
     is_silent,
@@ -48,8 +47,8 @@ class Recordings:
         progress: bool,
     ) -> None:
         self.root, self.front_end, self.trim = root, front_end, trim
-        settings = _digest([_CACHE_VERSION, str(root.resolve()), repr(front_end), trim])
-        files = _digest([(name, _stamp(root / name)) for name in names])
+        settings = digest([_CACHE_VERSION, str(root.resolve()), repr(front_end), trim], 16)
+        files = digest([(name, _stamp(root / name)) for name in names], 16)
         folder = cache_folder(cache_dir) / "speech"
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"{settings}-{files}.frames"
@@ -109,7 +108,3 @@ class Recordings:
 def _stamp(path: Path) -> tuple[int, int, int]:
     facts = path.stat() if path.exists() else path.lstat()
     return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
-
-
-def _digest(values: Any) -> str:
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]

@@ -124,7 +124,7 @@ class World(FrontEnd):
         return features[1:]
 
 
-def front_end(kind: FeatureKind, sample_rate: int | None, bins: int | None) -> FrontEnd:
+def build_front_end(kind: FeatureKind, sample_rate: int | None, bins: int | None) -> FrontEnd:
     """`None` takes the usual value for this kind."""
     require_choice("features", kind, _USUAL)
     # WORLD's test for voicing reads the spectrum up to 7.9 kHz.

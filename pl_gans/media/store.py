@@ -1,6 +1,5 @@
 """A folder's images, decoded and resized once, in memory or in a shared cache file."""
 
-import hashlib
 import json
 import math
 import os
@@ -18,7 +17,7 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from pl_gans.files import PathLike, cache_folder, replacing
+from pl_gans.files import PathLike, cache_folder, digest, replacing
 from pl_gans.media.reading import WHITE, Color, Fit, Half, UnreadableImageError, read_image
 from pl_gans.media.scanning import Picture, find_pictures
 
@@ -80,8 +79,7 @@ class ImageStore:
                 self._pixels[index] = pixels
             self.sizes = np.tile(reading.size, (len(pictures) - len(self.broken), 1))
         else:
-            folder = cache_folder(cache_dir)
-            self._pixels = self._cached(pictures, folder / "images", progress)
+            self._pixels = self._cached(pictures, cache_folder(cache_dir) / "images", progress)
         self.names = [item.name for item in pictures if item.name not in self.broken]
         self._starts = np.cumsum([0, *self.sizes.prod(1)]) * reading.channels
 
@@ -144,8 +142,8 @@ class ImageStore:
 
     def _cached(self, pictures: list[Picture], folder: Path, progress: bool) -> "_CacheFile":
         """One folder per (root, reading) holds the pixels of the files' latest state."""
-        folder /= _digest([_CACHE_VERSION, str(self.root.resolve()), vars(self.reading)])
-        path = folder / f"{_digest(pictures)}.pixels"
+        folder /= digest([_CACHE_VERSION, str(self.root.resolve()), vars(self.reading)], 24)
+        path = folder / f"{digest(pictures, 24)}.pixels"
         report = path.with_suffix(".json")
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
@@ -197,7 +195,3 @@ class _CacheFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _CacheFile, (self.path,)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]

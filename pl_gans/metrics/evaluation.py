@@ -119,12 +119,10 @@ class Evaluator:
         require_at_least(1, batch_size=batch_size)
         if real.length < 2:
             raise InputError("Evaluation needs at least 2 real images. Add some, or turn it off.")
-        self.extractor, self.real, self.batch_size, self.device = (
-            extractor,
-            real,
-            batch_size,
-            device,
-        )
+        self.extractor = extractor
+        self.real = real
+        self.batch_size = batch_size
+        self.device = device
         self._rank, self._ranks = rank_and_count()
         self._progress = progress and self._rank == 0
         self._real_features: Features | None = None

@@ -13,7 +13,7 @@ _NAMES = ("kid", "precision", "recall", "inception_score", "diversity", "nearest
 
 
 def distance_name(suffix: str) -> str:
-    """ "fid" for the canonical network alone; otherwise such as "fd_dinov2"."""
+    """Only the canonical network's is "fid". The others are like "fd_dinov2"."""
     return f"fd{suffix}" if suffix else "fid"
 
 

@@ -1,5 +1,7 @@
 """Scores of samples from a model of one image (arXiv 1905.01164). Images are uint8."""
 
+from statistics import fmean
+
 import torch
 from torch import Tensor, nn
 
@@ -38,9 +40,7 @@ class SIFID(nn.Module):
     def forward(self, image: Tensor, samples: Tensor) -> float:
         """`image` is 1 x C x H x W, and `samples` N x C x H' x W'."""
         real = self._positions(image)
-        return sum(frechet_distance(real, self._positions(one)) for one in samples.split(1)) / len(
-            samples
-        )
+        return fmean(frechet_distance(real, self._positions(one)) for one in samples.split(1))
 
     def _positions(self, image: Tensor) -> Tensor:
         features = to_rgb(to_float(image)).to(next(self.parameters()))

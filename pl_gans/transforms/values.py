@@ -53,6 +53,5 @@ def standardize(
 ) -> Tensor:
     """RGB floats near [-1, 1], standardised by statistics given for [0, 1]; channels-last."""
     planes = zip(((images + 1) / 2).unbind(1), mean, deviation)
-    return torch.stack([(plane - shift) / scale for plane, shift, scale in planes], 3).permute(
-        0, 3, 1, 2
-    )
+    standard = [(plane - shift) / scale for plane, shift, scale in planes]
+    return torch.stack(standard, 3).permute(0, 3, 1, 2)

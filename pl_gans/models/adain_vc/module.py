@@ -25,7 +25,7 @@ from pl_gans.media.audio import (
     trimmed,
 )
 from pl_gans.media.scanning import find_files
-from pl_gans.media.speech import Analysis
+from pl_gans.media.speech import Analysis, build_front_end
 from pl_gans.models.adain_vc import networks
 from pl_gans.models.adain_vc.networks import FRAME_MULTIPLE, LEAST_FRAMES
 from pl_gans.models.shared.family import Card
@@ -90,7 +90,7 @@ class AdaINVCModule(SpeechModule):
         return {"front_end": facts["front_end"], "statistics": statistics}
 
     def build_networks(self, front_end: dict[str, Any], statistics: dict[str, Any]) -> None:
-        self.take_front_end(front_end)
+        self.front_end = build_front_end(**front_end)
         self.standardizer, shape = Standardizer(statistics), (self.front_end.bins, self.width)
         self.generator = nn.ModuleDict(
             {

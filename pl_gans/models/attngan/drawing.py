@@ -83,11 +83,9 @@ class AttnGANDrawing(CaptionModule):
     ) -> Iterator[Drawing]:
         """`places` take over from the count of repeats, for a set that is drawn in parts."""
         self.refresh_averages()
-        network, tokens, seen = (
-            self._averages[0].folded(),
-            self.vocabulary.encode(captions),
-            Counter[int](),
-        )
+        network = self._averages[0].folded()
+        tokens = self.vocabulary.encode(captions)
+        seen = Counter[int]()
         noise = np.empty((len(tokens), self.generator.noise_size), np.float32)
         for index, row in enumerate(noise):
             key = zlib.crc32(tokens[index].numpy().astype("<i8").tobytes())

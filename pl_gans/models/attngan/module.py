@@ -94,11 +94,9 @@ class AttnGANModule(AttnGANDrawing):
         usual_weight = 2 if self.multiscale else 5
         self.matching_weight = usual_weight if matching_weight is None else matching_weight
         self.image_shapes = {"image": (channels, *as_size(image_size))}
-        self.blocks, self.noise_deviation, self.average_decay = (
-            blocks,
-            noise_deviation,
-            average_decay,
-        )
+        self.blocks = blocks
+        self.noise_deviation = noise_deviation
+        self.average_decay = average_decay
         self.backbone_weights = backbone_weights
         self.validation_metric = "val/r_precision", "max"
         self._source = None if isinstance(encoders, DAMSMModule) else encoders

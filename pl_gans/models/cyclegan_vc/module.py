@@ -11,7 +11,7 @@ from pl_gans.core.batches import Batch
 from pl_gans.core.compiling import Compiled
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.losses import least_squares_discriminator
-from pl_gans.media.speech import Analysis
+from pl_gans.media.speech import Analysis, build_front_end
 from pl_gans.models.cyclegan_vc.networks import Discriminator, Generator, frame_masks
 from pl_gans.models.shared.cycles import minimize_cycles
 from pl_gans.models.shared.family import Card
@@ -81,11 +81,9 @@ class CycleGANVCModule(SpeechModule):
         self.identity_steps = identity_steps
 
     def wanted_facts(self, facts: dict[str, Any]) -> dict[str, Any]:
-        speakers, bins, frames = (
-            list(facts["speakers"]),
-            facts["front_end"]["bins"],
-            facts["frames"],
-        )
+        speakers = list(facts["speakers"])
+        bins = facts["front_end"]["bins"]
+        frames = facts["frames"]
         if len(speakers) != 2:
             raise InputError(
                 f"CycleGAN-VC converts between two speakers. Choose them with `speakers`, from: "
@@ -109,7 +107,7 @@ class CycleGANVCModule(SpeechModule):
     def build_networks(
         self, front_end: dict[str, Any], speakers: list[str], statistics: list[dict[str, Any]]
     ) -> None:
-        self.take_front_end(front_end)
+        self.front_end = build_front_end(**front_end)
         self.speakers = speakers
         self.standardizers: Any = nn.ModuleDict(dict(zip("ab", map(Standardizer, statistics))))
         shape = self.front_end.bins, self.width, self.blocks, self.masking

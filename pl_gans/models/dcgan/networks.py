@@ -17,10 +17,8 @@ def stage_count(size: Size) -> int:
 def _plan(size: Size, width: int) -> tuple[list[int], Size]:
     """The channels from the largest map to the smallest, and the size of that one."""
     stages = stage_count(size)
-    return [width << min(stage, 4) for stage in range(stages)], (
-        size[0] >> stages,
-        size[1] >> stages,
-    )
+    widths = [width << min(stage, 4) for stage in range(stages)]
+    return widths, (size[0] >> stages, size[1] >> stages)
 
 
 class Generator(nn.Module):

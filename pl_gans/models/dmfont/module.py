@@ -85,11 +85,9 @@ class DMFontModule(FontWriting):
         if isinstance(script, str):  # A saved model's word is never taken as a path.
             require_choice("script", script, ("korean", "thai"))
         self.script = load_script(script)
-        shape, slots, components = (
-            (self.side, self.width),
-            self.script.slots,
-            len(self.script.components),
-        )
+        shape = (self.side, self.width)
+        slots = self.script.slots
+        components = len(self.script.components)
         self.generator = nn.ModuleDict(
             {
                 "encoder": networks.Encoder(*shape, slots),

@@ -50,9 +50,7 @@ class ImageToImageModule(ImageModule):
             ]
             return torch.stack(results) if len({item.shape for item in results}) == 1 else results
         images = checked_images(source[None] if source.ndim == 3 else source, self.input_channels)
-        # A CPU is fastest while the maps fit its cache; a GPU needs many to be busy.
-        pixels = 2**16 if self.device.type == "cpu" else 2**21
-        size = max(1, pixels // (images[0, 0].numel() * self.scale**2))
+        size = self.images_at_once(images[0, 0].numel() * self.scale**2)
         places = [slice(start, start + size) for start in range(0, len(images), size)]
         result = torch.cat([convert(images[place], place) for place in places])
         return result[0] if source.ndim == 3 else result

@@ -46,6 +46,10 @@ class ImageModule(FamilyModule):
                     f"{describe(shapes[key])}. Give both the same sizes and channels."
                 )
 
+    def images_at_once(self, pixels: int) -> int:
+        """For inference. A CPU is fastest while the maps fit its cache; a GPU needs many."""
+        return max(1, (2**16 if self.device.type == "cpu" else 2**21) // pixels)
+
     def check_first_batch(self, batch: Batch) -> None:
         super().check_first_batch(batch)
         for key in self.image_shapes:

@@ -27,10 +27,8 @@ def spherical_walk(keyframes: Tensor, steps: int) -> Tensor:
     start, end = keyframes[:, None], keyframes.roll(-1, 0)[:, None]
     angle = F.cosine_similarity(start, end, dim=2).clamp(-0.999999, 0.999999).acos()[..., None]
     time = torch.arange(steps)[:, None] / steps
-    path = ((1 - time) * angle).sin() / angle.sin() * start + (
-        time * angle
-    ).sin() / angle.sin() * end
-    return path.flatten(0, 1)
+    path = ((1 - time) * angle).sin() * start + (time * angle).sin() * end
+    return (path / angle.sin()).flatten(0, 1)
 
 
 def fit_inputs(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.media.audio import as_waveform, is_silent, read_audio, resample, split_at_pauses
-from pl_gans.media.speech import Analysis, FrontEnd, front_end
+from pl_gans.media.speech import Analysis, FrontEnd
 from pl_gans.metrics import mel_cepstral_distortion, modulation_spectra_distance
 from pl_gans.models.shared.family import FamilyModule
 from pl_gans.ranks import from_all_ranks
@@ -72,9 +72,6 @@ class SpeechModule(FamilyModule):
             raise InputError(f"{type(self).__name__} needs a SpeechDataModule.")
         wanted = self.wanted_facts(facts) if facts else self.learned()
         self.learn(**wanted | ({"statistics": self.facts["statistics"]} if self.facts else {}))
-
-    def take_front_end(self, settings: dict[str, Any]) -> None:
-        self.front_end = front_end(**settings)
 
     def convert_pieces(
         self,

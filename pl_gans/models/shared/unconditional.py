@@ -27,7 +27,7 @@ from pl_gans.models.shared.images import (
     checked_images,
 )
 from pl_gans.models.shared.latents import Projection, fit_inputs, spherical_walk
-from pl_gans.randomness import seeded, stream
+from pl_gans.randomness import draw_seed, seeded, stream
 from pl_gans.transforms import resize, to_float, to_uint8
 
 CALIBRATION_BATCHES, CALIBRATION_BATCH_SIZE = 16, 8
@@ -130,7 +130,7 @@ class UnconditionalModule(ImageModule):
         if latents is not None:
             latents = self._checked(latents)
         elif seed is None:
-            seed = int(torch.randint(2**62, ()))
+            seed = draw_seed(62)
         if noise is not None and noise.shape != (count, self._noise(0, [0]).shape[1]):
             raise InputError(f"Noise of shape {tuple(noise.shape)} was not made for these latents.")
         self.refresh_averages()
@@ -174,9 +174,7 @@ class UnconditionalModule(ImageModule):
         require_at_least(1, steps=steps)
         require_at_least(2, keyframes=keyframes if isinstance(keyframes, int) else len(keyframes))
         if isinstance(keyframes, int):
-            keyframes = self.latents(
-                keyframes, int(torch.randint(2**62, ())) if seed is None else seed
-            )
+            keyframes = self.latents(keyframes, draw_seed(62) if seed is None else seed)
         walk = spherical_walk(self._checked(keyframes), steps)
         frames = self.sample(latents=walk, truncation=truncation)
         if path is not None:
@@ -269,6 +267,5 @@ class UnconditionalModule(ImageModule):
         return latents
 
     def _sampling_batch_size(self) -> int:
-        """A CPU is fastest while the maps fit its cache; a GPU needs many to be busy."""
-        pixels, most = (2**16, 8) if self.device.type == "cpu" else (2**21, 64)
-        return max(1, min(most, pixels // (self.image_shape[1] * self.image_shape[2])))
+        most = 8 if self.device.type == "cpu" else 64
+        return min(most, self.images_at_once(self.image_shape[1] * self.image_shape[2]))

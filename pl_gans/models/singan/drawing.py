@@ -14,7 +14,7 @@ from pl_gans.media.reading import read_image
 from pl_gans.models.shared.family import Card
 from pl_gans.models.shared.images import ImageModule, ImageSource, as_paths, checked_images
 from pl_gans.models.singan.networks import Generator, Size, rescale
-from pl_gans.randomness import stream
+from pl_gans.randomness import draw_seed, stream
 from pl_gans.transforms import ImageSize, as_size, resize, to_float, to_uint8
 
 MASK_BLUR = 5.0
@@ -60,7 +60,7 @@ class SinGANDrawing(ImageModule):
             (-(-rows * height // full[0]), -(-columns * width // full[1]))
             for rows, columns in generator.sizes[: int(generator.begun)]
         ]
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
+        seed = draw_seed(62) if seed is None else seed
         for index in range(count):
             noises = self._noises(stream(seed, "noise", index), sizes)
             noises[:level] = map(generator.fixed_noise, range(min(level, len(sizes))))
@@ -143,9 +143,8 @@ class SinGANDrawing(ImageModule):
 
     def preview(self, count: int, seed: int) -> Tensor:
         """The training image, and then samples."""
-        return torch.cat([to_uint8(self.generator.image).cpu(), self.sample(count, seed)])[
-            : max(2, count)
-        ]
+        image = to_uint8(self.generator.image).cpu()
+        return torch.cat([image, self.sample(max(1, count - 1), seed)])
 
     def inference_networks(self) -> list[str]:
         return ["generator"]

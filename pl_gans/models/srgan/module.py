@@ -116,10 +116,8 @@ class SRGANModule(UpscalingModule):
         require_at_least(1, width=width, blocks=blocks)
         require_at_least(0, **{key: chosen[key] for key in chosen if key.endswith("_weight")})
         self.compact = recipe == "compact"
-        self.pixel_weight, self.variation_weight = (
-            chosen["pixel_weight"],
-            chosen["variation_weight"],
-        )
+        self.pixel_weight = chosen["pixel_weight"]
+        self.variation_weight = chosen["variation_weight"]
         self.feature_weight, self.adversarial_weight = feature_weight, adversarial_weight
         self.backbone, self.backbone_weights = chosen["backbone"], backbone_weights
         self.normalize_features = chosen["normalize_features"]

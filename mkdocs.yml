@@ -1,0 +1,61 @@
+site_name: pl_gans
+site_description: Fast, resumable GANs for PyTorch Lightning
+strict: true
+use_directory_urls: false
+exclude_docs: hooks.py
+hooks: [docs/hooks.py]
+validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_if_no_docstring: false
+            merge_init_into_class: true
+            members_order: source
+            filters: ["!^_", "!^on_"]
+
+nav:
+  - Home: index.md
+  - Guides:
+      - Data: data.md
+      - Speech: speech.md
+      - Training, resuming and clusters: training.md
+      - Evaluation: evaluation.md
+      - Using a trained model: using.md
+      - Speed: speed.md
+      - Writing your own GAN: own-gan.md
+      - Contributing: contributing.md
+  - Families:
+      - FastGAN: fastgan.md
+      - Projected GAN: projected-gan.md
+      - DCGAN and WGAN-GP: dcgan.md
+      - SinGAN: singan.md
+      - pix2pix: pix2pix.md
+      - CycleGAN: cyclegan.md
+      - StarGAN: stargan.md
+      - SRGAN: srgan.md
+      - CSD: csd.md
+      - DAMSM and AttnGAN: attngan.md
+      - DM-Font: dmfont.md
+      - CycleGAN-VC: cyclegan-vc.md
+      - AdaIN-VC: adain-vc.md
+  - Reference:
+      - Modules: api/modules.md
+      - GANModule: api/core.md
+      - DataModules: api/data.md
+      - Callbacks: api/callbacks.md
+      - Building blocks: api/blocks.md
