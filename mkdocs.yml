@@ -6,13 +6,9 @@ exclude_docs: hooks.py
 hooks: [docs/hooks.py]
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 
-theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+theme: {name: readthedocs, highlightjs: false, titles_only: true}
 
 markdown_extensions:
-  - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
 plugins:

@@ -20,6 +20,11 @@ from pl_gans.core.module import GANModule
 from pl_gans.errors import InputError
 from pl_gans.loading import load_weights
 
+_ABOUT = (
+    "Train, as in `pl-gans fit --preset fastgan --data.root photos/`. To list the options of a "
+    "class: --model.help FastGANModule, or --data.help ImageFolderDataModule."
+)
+
 
 class GANCommandLine(LightningCLI):
     """LightningCLI with presets, resuming and fine-tuning. It builds everything and runs nothing.
@@ -56,7 +61,11 @@ class GANCommandLine(LightningCLI):
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
                 save_config_callback=_SaveConfig,
-                parser_kwargs={"prog": "pl-gans fit", "exit_on_error": False},
+                parser_kwargs={
+                    "prog": "pl-gans fit",
+                    "description": _ABOUT,
+                    "exit_on_error": False,
+                },
             )
         except InputError:
             raise

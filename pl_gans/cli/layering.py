@@ -6,6 +6,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from pydoc import locate
 from typing import Any
 
@@ -39,7 +40,7 @@ def add_starting_points(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resume",
         action="store_true",
-        help="Resume this model's newest run under default_root_dir, or start if there is none.",
+        help="Resume this preset's newest run under default_root_dir, or start if there is none.",
     )
 
 
@@ -64,7 +65,7 @@ def resolve(parser: ArgumentParser, arguments: list[str], default_preset: str | 
             raise InputError(f"`{key}` is missing or empty in the config.")
     if resolved.config.preset:
         raise InputError("A config file cannot name a preset. Pass --preset beside --config.")
-    resolved.checkpoint_path = _checkpoint_to_resume(resolved.config)
+    resolved.checkpoint_path = _checkpoint_to_resume(resolved.config, known.preset)
     if source := resolved.checkpoint_path or resolved.config.finetune:
         saved = read_model(source)
         options = _saved_options(resolved.config.model, saved, bool(resolved.checkpoint_path))
@@ -138,7 +139,7 @@ def _closest_preset(saved: SavedModel) -> str | None:
     return max(agreement, key=agreement.__getitem__, default=None)
 
 
-def _checkpoint_to_resume(config: Namespace) -> str | None:
+def _checkpoint_to_resume(config: Namespace, preset: str | None) -> str | None:
     if config.ckpt_path and not os.path.isfile(config.ckpt_path):
         raise InputError(
             f"--ckpt_path takes a checkpoint file, and there is none at {config.ckpt_path}."
@@ -155,9 +156,20 @@ def _checkpoint_to_resume(config: Namespace) -> str | None:
     if not any(section.class_path.endswith("GANCheckpoint") for section in chosen):
         root = config.trainer.default_root_dir or os.getcwd()
         found += run_checkpoints(root, _class_of(config.model).family)
-    newest = max(found, key=os.path.getmtime, default=None)
+    found.sort(key=os.path.getmtime, reverse=True)
+    newest = next((path for path in found if not _is_another_recipe(path, config, preset)), None)
     rank_zero_info(f"Resuming {newest}." if newest else "There is no run to resume; starting one.")
     return str(newest) if newest else None
+
+
+def _is_another_recipe(path: Path, config: Namespace, preset: str | None) -> bool:
+    """Whether a run is of another preset of the family, as fastgan's are to projected-gan."""
+    if not preset:
+        return False
+    saved = read_model(path)
+    asked = saved._replace(options=vars(config.model.init_args))
+    same_family = saved.family == _class_of(config.model).family
+    return same_family and _closest_preset(saved) not in (preset, _closest_preset(asked))
 
 
 def _saved_options(section: Namespace, saved: SavedModel, resuming: bool) -> dict[str, Any]:

@@ -183,7 +183,7 @@ class Evaluator:
 
     def _extract(self, images: Images, label: str) -> Features:
         mine = list(self._batches(images.length))[self._rank :: self._ranks]
-        bar = tqdm(mine, label, unit=" batches", leave=False, disable=not self._progress)
+        bar = tqdm(mine, label, unit=" batches", delay=5, leave=False, disable=not self._progress)
         parts = [self.extractor(images.read(indices), self.device) for indices in bar]
         shares = from_all_ranks(parts)
         total = sum(map(len, shares))
