@@ -8,6 +8,7 @@ validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 
 theme: {name: readthedocs, highlightjs: false, titles_only: true}
 
+extra_css: [style.css]
 markdown_extensions:
   - toc: {permalink: true, toc_depth: 3}
 
@@ -19,6 +20,8 @@ plugins:
           options:
             show_root_heading: true
             show_source: false
+            show_bases: false
+            separate_signature: true
             show_if_no_docstring: false
             merge_init_into_class: true
             members_order: source

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import reduce
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -111,7 +112,7 @@ class SteppingModule(LightningModule):
         others = [updater for updater in self._updaters.values() if updater not in updaters]
 
         def minimize(retain_graph: bool = False, /, **terms: Tensor) -> None:
-            loss = torch.stack([term.float() for term in terms.values()]).sum()
+            loss = reduce(torch.add, [term.float() for term in terms.values()])
             no_sync = getattr(self.trainer.strategy, "block_backward_sync", nullcontext)
             # DDP would send the whole model's gradients; `Updater` sends only these.
             with no_sync(), torch.autocast(self.device.type, enabled=False):
@@ -153,7 +154,8 @@ class SteppingModule(LightningModule):
             for part in split_batch(batch, self.micro_batches):
                 self._share = batch_length(part) / self.batch_size
                 self.train_batch(part)
-            self._update(list(self._updaters.values()))
+            if self.micro_batches > 1:
+                self._update(list(self._updaters.values()))
             self._share = 1.0
             self.finish_step()
 

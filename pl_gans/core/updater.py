@@ -65,7 +65,7 @@ class Updater:
             callback.on_before_optimizer_step(trainer, trainer.lightning_module, self.optimizer)
         trainer.lightning_module.on_before_optimizer_step(self.optimizer)
 
-        broken = ~self._clip(gradients).isfinite()
+        broken = (self._clip(gradients) * 0).isnan()  # In fewer operations than `isfinite`.
         if deviation := self.recipe.gradient_noise / micro_batches:
             with seeded(seed, f"{self.name} noise", self.updates, device=broken.device):
                 noise = [torch.randn_like(gradient) for gradient in gradients]

@@ -2,7 +2,7 @@
 model:
   class_path: pl_gans.FastGANModule
   init_args:
-    backbone: resnet18.a1_in1k
+    backbone: resnet18.tv_in1k
     compiled: auto
     optimization:
       generator: {lr: 1.0e-3}
