@@ -138,7 +138,7 @@ def run(device, names):
                 plain / tuned,
                 half / tuned,
                 results["command"].memory,
-                f"{results['operations'] / tuned / rates[torch.bfloat16]:.0%}",
+                f"{results['operations'] / tuned / max(rates.values()):.0%}",
             )
 
     heading("Case", "One input, ms", f"{MANY} inputs, per s", "Data start-up, s", "Evaluation, s")
@@ -156,5 +156,7 @@ def run(device, names):
     )
     for name in (name for name in measured if name in LOOPS):
         plain, half = (isolated(textbook, name, device, bf16) for bf16 in (False, True))
-        ours, tuned = (measured[name][key].seconds for key in ("float32", "command"))
-        row(name, plain, plain / tuned, plain / ours, half / tuned)
+        ours, our_half, tuned = (
+            measured[name][key].seconds for key in ("float32", "bf16", "command")
+        )
+        row(name, plain, plain / tuned, plain / ours, half / our_half)

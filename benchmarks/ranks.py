@@ -1,5 +1,6 @@
 """Two ranks against one, what they exchange, and the cost of a step's own bookkeeping."""
 
+import os
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -23,6 +24,7 @@ class Traffic(L.Callback):
         self.path, self.sent = path, 0
 
     def on_train_start(self, trainer, module):
+        Stopwatch.length = Length(STEPS)  # Here, so that it reaches spawned ranks.
         all_reduce = torch.distributed.all_reduce
 
         def counting(tensor, *arguments, **options):
@@ -42,8 +44,10 @@ def fit(device, ranks, folder):
         pl_gans.FastGANModule(64, width=16),
         pl_gans.ImageFolderDataModule(folder, image_size=64),
     )
-    path, strategy = Path(folder, "findings.pt"), "ddp_fork" if device == "cpu" else "ddp_spawn"
-    Stopwatch.length = Length(STEPS)
+    path, strategy = (
+        Path(folder, f"findings-{os.getpid()}.pt"),
+        "ddp_fork" if device == "cpu" else "ddp_spawn",
+    )
     L.Trainer(
         accelerator=device,
         devices=ranks,

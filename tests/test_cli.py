@@ -182,7 +182,7 @@ def test_resume_finds_a_run_under_the_home_folder_and_refuses_another_recipe(
     for steps in (1, 2):
         fit(photos, steps, *flags)
     assert [path.name for path in Path("gan/runs").iterdir()] == ["fastgan-1"]
-    assert "penalty" in refusal(capsys, fit, photos, 3, *flags, "--model.penalty=wgan-gp")
+    assert "penalty" in refusal(capsys, fit, photos, 3, *flags, "--preset=fastgan-gp")
     assert "max_exp_avg_sq" in refusal(
         capsys, fit, photos, 3, *flags, "--model.optimization.generator.amsgrad=true"
     )
@@ -292,19 +292,3 @@ def test_the_demo_says_where_its_results_are(capsys):
     assert (
         read_image(paths["Sample grid"]).ndim == 3 and saved_state(paths["Checkpoint"])["step"] == 2
     )
-
-
-def test_resume_takes_the_newest_run_of_its_own_preset(photos):
-    def fit(preset, steps, *flags):
-        common = [f"--data.root={photos}", f"--trainer.max_steps={steps}", "--resume", *TINY_FLAGS]
-        main(["fit", f"--preset={preset}", *common, *flags])
-
-    fit("fastgan", 1)
-    fit("fastgan-gp", 2)
-    # Flags that turn one preset into the other lead to that one's run.
-    fit("fastgan", 4, "--model.critic_steps=5", "--model.penalty=wgan-gp")
-    fit("fastgan", 3)
-    steps = {
-        path.parent.name: saved_state(path)["step"] for path in Path().glob("runs/*/last.ckpt")
-    }
-    assert steps == {"fastgan-1": 3, "fastgan-2": 4}

@@ -1,6 +1,7 @@
 """FastGAN's generator against the projected discriminator."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import timm
@@ -9,13 +10,23 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 import pl_gans
+from pl_gans.cli import main
 from pl_gans.errors import InputError
 from pl_gans.layers import TimmBackbone
 from pl_gans.models.fastgan import projected
 from pl_gans.randomness import seeded
 from pl_gans.transforms import DiffAugment
 from tests.families import FAMILIES
-from tests.support import assert_identical, fastgan, folder, loader, trainer, weights
+from tests.support import (
+    TINY_FLAGS,
+    assert_identical,
+    fastgan,
+    folder,
+    loader,
+    saved_state,
+    trainer,
+    weights,
+)
 
 build = FAMILIES["projected-gan"].build
 
@@ -134,3 +145,37 @@ def test_bad_options_are_refused_before_the_first_step(photos, options, message,
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
     with pytest.raises(InputError, match=message):
         trainer(1).fit(build(photos, **options), folder(photos))
+
+
+def test_resume_keeps_projected_and_plain_runs_apart(photos, capsys):
+    own = [
+        "--model.backbone=test_resnet",
+        f"--model.backbone_weights={photos.parent}/resnet.safetensors",
+    ]
+
+    def fit(preset, steps, *flags):
+        common = [f"--data.root={photos}", f"--trainer.max_steps={steps}", "--resume", *TINY_FLAGS]
+        main(["fit", f"--preset={preset}", *common, *flags])
+
+    fit("fastgan", 1, "--model.critic_steps=5")
+    fit("projected-gan", 2, *own)
+    fit("fastgan", 3)
+    fit("projected-gan", 4, *own)
+    steps = {
+        path.parent.name: saved_state(path)["step"] for path in Path().glob("runs/*/last.ckpt")
+    }
+    assert steps == {"fastgan-1": 3, "fastgan-2": 4}
+    with pytest.raises(SystemExit):
+        fit("projected-gan", 5, *own, "--model.backbone_size=96")
+    assert "do not allow changing backbone_size" in capsys.readouterr().err
+
+
+def test_a_loaded_model_scores_images_as_the_trained_one_does(photos):
+    model, run, images = (
+        build(photos),
+        trainer(1, enable_checkpointing=True),
+        torch.rand(2, 3, 32, 32),
+    )
+    run.fit(model, folder(photos))
+    loaded = pl_gans.load(run.checkpoint_callback.last_model_path)
+    assert_identical(loaded.score(images), model.eval().score(images))

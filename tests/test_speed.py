@@ -132,6 +132,12 @@ def test_auto_compiles_only_a_long_run_with_a_compiler(photos, limits, compiler,
     assert compiling.call_count == 2 * expected
 
 
+def test_auto_does_not_begin_to_compile_in_the_middle_of_a_run(photos, checkpoint):
+    model, stop = fastgan(compiled="auto"), After(lambda run, _: setattr(run, "should_stop", True))
+    trainer(50_000, callbacks=[stop]).fit(model, folder(photos), ckpt_path=checkpoint)
+    assert model.global_step == 7 and not model.is_compiled
+
+
 def test_the_fastgan_preset_leaves_compiling_to_the_run(photos):
     setup = GANCommandLine(["--preset=fastgan", f"--data.root={photos}", *TINY_FLAGS])
     assert setup.model.compiled == "auto"

@@ -18,7 +18,7 @@ from pl_gans.cli.arguments import PRESETS
 from pl_gans.core.runs import last_checkpoints, run_checkpoints
 from pl_gans.core.saved import SavedModel, read_model
 from pl_gans.errors import InputError
-from pl_gans.loading import FAMILIES
+from pl_gans.loading import FAMILIES, family_class
 
 # Options that a module and its data must agree on.
 SHARED = ("image_size", "channels", "input_channels", "scale")
@@ -40,7 +40,7 @@ def add_starting_points(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resume",
         action="store_true",
-        help="Resume this preset's newest run under default_root_dir, or start if there is none.",
+        help="Resume this model's newest run under default_root_dir, or start if there is none.",
     )
 
 
@@ -65,7 +65,7 @@ def resolve(parser: ArgumentParser, arguments: list[str], default_preset: str | 
             raise InputError(f"`{key}` is missing or empty in the config.")
     if resolved.config.preset:
         raise InputError("A config file cannot name a preset. Pass --preset beside --config.")
-    resolved.checkpoint_path = _checkpoint_to_resume(resolved.config, known.preset)
+    resolved.checkpoint_path = _checkpoint_to_resume(resolved.config)
     if source := resolved.checkpoint_path or resolved.config.finetune:
         saved = read_model(source)
         options = _saved_options(resolved.config.model, saved, bool(resolved.checkpoint_path))
@@ -131,15 +131,16 @@ def _closest_preset(saved: SavedModel) -> str | None:
     for name, path in PRESETS.items():
         model = get_loader("yaml")(path.read_text())["model"]
         if model["class_path"] == f"pl_gans.{FAMILIES.get(saved.family)}":
-            recipe = model.get("init_args", {})
-            keys = recipe.keys() - {"image_size", "optimization", "compiled"}
-            agreement[name] = sum(
-                1 if saved.options.get(key) == recipe[key] else -1 for key in keys
-            )
+            recipe, variants = model.get("init_args", {}), family_class(saved.family).variants
+            keys = recipe.keys() - {"image_size", "optimization", "compiled", *variants}
+            if all(bool(saved.options.get(key)) == (key in recipe) for key in variants):
+                agreement[name] = sum(
+                    1 if saved.options.get(key) == recipe[key] else -1 for key in keys
+                )
     return max(agreement, key=agreement.__getitem__, default=None)
 
 
-def _checkpoint_to_resume(config: Namespace, preset: str | None) -> str | None:
+def _checkpoint_to_resume(config: Namespace) -> str | None:
     if config.ckpt_path and not os.path.isfile(config.ckpt_path):
         raise InputError(
             f"--ckpt_path takes a checkpoint file, and there is none at {config.ckpt_path}."
@@ -157,19 +158,17 @@ def _checkpoint_to_resume(config: Namespace, preset: str | None) -> str | None:
         root = config.trainer.default_root_dir or os.getcwd()
         found += run_checkpoints(root, _class_of(config.model).family)
     found.sort(key=os.path.getmtime, reverse=True)
-    newest = next((path for path in found if not _is_another_recipe(path, config, preset)), None)
+    newest = next((path for path in found if _same_variant(path, config.model)), None)
     rank_zero_info(f"Resuming {newest}." if newest else "There is no run to resume; starting one.")
     return str(newest) if newest else None
 
 
-def _is_another_recipe(path: Path, config: Namespace, preset: str | None) -> bool:
-    """Whether a run is of another preset of the family, as fastgan's are to projected-gan."""
-    if not preset:
-        return False
-    saved = read_model(path)
-    asked = saved._replace(options=vars(config.model.init_args))
-    same_family = saved.family == _class_of(config.model).family
-    return same_family and _closest_preset(saved) not in (preset, _closest_preset(asked))
+def _same_variant(path: Path, section: Namespace) -> bool:
+    """A projected run, say, is none for the fastgan preset to take up, though of its family."""
+    return all(
+        bool(read_model(path).options.get(key)) == bool(section.init_args.get(key))
+        for key in _class_of(section).variants
+    )
 
 
 def _saved_options(section: Namespace, saved: SavedModel, resuming: bool) -> dict[str, Any]:

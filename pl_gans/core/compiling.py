@@ -12,14 +12,17 @@ from pl_gans.errors import InputError
 Compiled = bool | Literal["auto"]
 
 # A shorter run would not win back the time that compiling takes.
-LEAST_STEPS, LEAST_SECONDS = 2000, 1800
+LEAST_STEPS, LEAST_SECONDS = 5000, 1800
 
 
-def should_compile(choice: Compiled, trainer: Trainer) -> bool:
-    """With "auto", only a long run on a CPU with a compiler: no GPU's gain has been measured."""
+def should_compile(choice: Compiled, trainer: Trainer, before: bool | None) -> bool:
+    """With "auto", only a long run on a CPU with a compiler: no GPU's gain has been measured.
+
+    A resumed run then stays as it was `before`, since compiled code rounds differently.
+    """
     on_cpu = trainer.strategy.root_device.type == "cpu"
     if choice == "auto":
-        return on_cpu and _is_long(trainer) and _has_compiler()
+        return on_cpu and (_is_long(trainer) if before is None else before) and _has_compiler()
     if choice and on_cpu and not _has_compiler():
         raise InputError("compiled=True needs a C++ compiler. Install g++, or name one in $CXX.")
     return choice
@@ -27,7 +30,6 @@ def should_compile(choice: Compiled, trainer: Trainer) -> bool:
 
 def _is_long(trainer: Trainer) -> bool:
     timers = [item for item in trainer.callbacks if isinstance(item, Timer)]  # type: ignore[attr-defined]
-    # The whole run counts, not what is left, so that a resumed one goes on in the same arithmetic.
     seconds = [timer._duration for timer in timers if timer._duration]
     steps = trainer.estimated_stepping_batches
     return not 0 <= steps < LEAST_STEPS and all(limit >= LEAST_SECONDS for limit in seconds)

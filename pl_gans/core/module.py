@@ -35,7 +35,8 @@ class GANModule(PortableModule):
 
     Args:
         compiled: Compile the trained networks with `torch.compile`, which needs a C++ compiler.
-            "auto" does so on a CPU that has one, in a run of at least 2,000 steps and 30 minutes.
+            "auto" does so on a CPU that has one, unless the Trainer allows under 5,000 steps or
+            30 minutes.
         micro_batches: Split each batch into this many parts and add up their gradients. All
             optimizers then step at the end, so the generator sees the earlier discriminator.
         seed: Fixes the data order and every draw of every step. `None` takes one from torch's
@@ -166,7 +167,8 @@ class GANModule(PortableModule):
         for updater in self._updaters.values():
             updater.follow_schedule(self.global_step, self.current_epoch)
         self._report_spent_schedules()
-        self.is_compiled = should_compile(self.compiled, self.trainer)
+        before = self._resumed.get("compiled", False) if self._resumed else None
+        self.is_compiled = should_compile(self.compiled, self.trainer, before)
         if self.is_compiled:
             rank_zero_info("Compiling the networks. With a cold cache the first steps are slow.")
             for network in self._trained_networks():
@@ -212,6 +214,7 @@ class GANModule(PortableModule):
             "format_version": checkpoints.FORMAT_VERSION,
             "family": self.family,
             "seed": self.seed,
+            "compiled": self.is_compiled,
             "batch_size": self._first_batch_size,
             "devices": self.trainer.world_size,
             "optimizers": {name: updater.state_dict() for name, updater in self._updaters.items()},

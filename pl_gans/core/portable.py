@@ -22,6 +22,7 @@ class PortableModule(SteppingModule):
         family: The name in checkpoints and run folders.
         structure: The options that give the weights their meaning, which cannot change later.
         switches: The options of which only some changes add or remove saved tensors.
+        variants: The switches that, when set, make another kind of run with the same export.
         habits: Further options that inference reads, and that exports therefore keep.
         facts: What `learn` was told, or `None` before that.
     """
@@ -29,6 +30,7 @@ class PortableModule(SteppingModule):
     family: ClassVar[str] = "gan"
     structure: ClassVar[tuple[str, ...]] = ()
     switches: ClassVar[tuple[str, ...]] = ()
+    variants: ClassVar[tuple[str, ...]] = ()
     habits: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
@@ -103,7 +105,8 @@ class PortableModule(SteppingModule):
         return {**options, "seed": self.seed} if "seed" in options else options
 
     def _changes(self, saved: dict[str, Any]) -> dict[str, str]:
-        given = self.options()
+        # A file from before a variant existed has it unset.
+        given, saved = self.options(), dict.fromkeys(self.variants) | saved
         return {
             key: f"{key} (saved: {saved[key]}, given: {given[key]})"
             for key in sorted(given.keys() & saved)
@@ -117,10 +120,12 @@ class PortableModule(SteppingModule):
         if family != self.family:
             raise InputError(f"These weights belong to a {family} model, not to {self.family}.")
         changes = self._changes(options)
-        faults = [changes[key] for key in changes if key in self.structure]
-        tensors = dict([*self.named_parameters(), *self.named_buffers()])
-        if not faults and state and tensors.keys() != state.keys():
-            faults = [changes[key] for key in changes if key in self.switches]
+        fixed = (*self.structure, *self.variants) if state else self.structure
+        faults = [changes[key] for key in changes if key in fixed]
+        if not faults and state:
+            ours = dict([*self.named_parameters(), *self.named_buffers()])
+            if _shapes(ours) != _shapes(state):
+                faults = [changes[key] for key in changes if key in self.switches]
         if faults:
             raise InputError(f"The saved weights do not allow changing {', '.join(faults)}.")
 
@@ -166,6 +171,10 @@ class PortableModule(SteppingModule):
         for average in self._averages:
             average.source.load_state_dict(average.network.state_dict())
             average.stale = False
+
+
+def _shapes(state: dict[str, Any]) -> dict[str, Any]:
+    return {key: getattr(value, "shape", None) for key, value in state.items()}
 
 
 def _as_pair(value: Any) -> Any:

@@ -19,8 +19,9 @@ FEW_OUTPUTS, WIDE_KERNEL = 4, 5
 
 
 def _may_detour(features: Tensor) -> bool:
-    exporting = torch.compiler.is_exporting() or torch.jit.is_tracing()
-    return features.device.type == "cpu" and features.ndim == 4 and not exporting
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return False
+    return features.device.type == "cpu" and features.ndim == 4 and len(features) > 0
 
 
 def convolve(

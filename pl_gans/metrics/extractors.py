@@ -26,7 +26,7 @@ class Features(NamedTuple):
 
 
 class Extractor:
-    """Turns uint8 images into features, always in float32 and eval mode.
+    """Turns uint8 images into features, in eval mode and without autocast.
 
     Args:
         network: "inception" (the canonical FID network), "dinov2", the name of a timm model, or

@@ -60,6 +60,7 @@ class FastGANModule(UnconditionalModule):
     family = "fastgan"
     structure = ("image_size", "channels", "width", "latent_size", "output_tanh")
     switches = ("augment", "penalty", "backbone", "backbone_size")
+    variants = ("backbone",)
 
     def __init__(
         self,
@@ -181,6 +182,7 @@ class FastGANModule(UnconditionalModule):
 
     def score(self, images: Tensor) -> Tensor:
         if self.backbone:
+            self._load_backbone()
             return self.discriminator(self._projected(images)).mean(1)
         return self.discriminator(images, self._shrink(images))[0].mean(1)
 
@@ -188,10 +190,15 @@ class FastGANModule(UnconditionalModule):
         super().setup(stage)
         if stage == "fit" and self.reconstruction == "lpips":
             self.pretrained["lpips"] = LPIPS(self.lpips_weights)
-        if self.backbone and stage != "predict" and not self.pretrained:
+        if self.backbone and stage != "predict":
+            self._load_backbone()
+
+    def _load_backbone(self) -> None:
+        if self.backbone and not self.pretrained:
             self.pretrained["backbone"] = TimmBackbone(
                 self.backbone, self.backbone_input, list(self.stages), self.backbone_weights
             )
+        self.place_pretrained()
 
     def _projected(self, images: Tensor) -> list[Tensor]:
         return self.projection(self.pretrained["backbone"](images))
