@@ -62,10 +62,10 @@ def convolve_transposed(
         return F.conv_transpose2d(features, kernel, bias, stride, padding)
     patches = features.permute(0, 2, 3, 1).flatten(0, 2) @ kernel.permute(0, 2, 3, 1).flatten(1)
     columns = patches.view(len(features), -1, math.prod(kernel.shape[2:]), kernel.shape[1])
-    size = [
+    size = tuple(
         (side - 1) * step + extent - 2 * margin
         for side, margin, extent, step in zip(features.shape[2:], padding, kernel.shape[2:], stride)
-    ]
+    )
     maps = F.fold(columns.transpose(1, 3).flatten(1, 2), size, kernel.shape[2:], 1, padding, stride)
     maps = maps.contiguous(memory_format=torch.channels_last)
     return maps if bias is None else maps + bias.to(maps.dtype).view(-1, 1, 1)

@@ -78,9 +78,9 @@ class TimmBackbone(nn.Module):
                 f"Could not get the backbone {name} ({type(error).__name__}: {reason}). Give a "
                 "local copy as backbone_weights, or choose another backbone."
             ) from error
-        settings = self.network.pretrained_cfg
+        settings: Any = self.network.pretrained_cfg
         free = size and not settings.get("fixed_input_size")
-        self.size = size if free else settings["input_size"][1:]
+        self.size: Any = size if free else settings["input_size"][1:]
         # Inception's weights were made for [-1, 1], whatever its settings say.
         plain = name == "inception_v3.tv_in1k"
         self.statistics = None if plain else (settings["mean"], settings["std"])
