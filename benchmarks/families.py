@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+from concurrent.futures.process import BrokenProcessPool
 
 import lightning as L
 import torch
@@ -24,7 +25,7 @@ from benchmarks.plain_translators import LOOPS
 from pl_gans.callbacks import FID
 from pl_gans.metrics.extractors import DINOV2
 
-SECONDS, MANY, SCORED = 12, 16, 16
+SECONDS, MANY, SCORED = 8, 16, 16
 
 
 class OperationCounter(L.Callback, TorchDispatchMode):
@@ -130,7 +131,11 @@ def run(device, names):
         )
         measured = {}
         for name in names or CASES:
-            results = measured[name] = measure(name, device)
+            try:
+                results = measured[name] = measure(name, device)
+            except BrokenProcessPool:
+                row(name, "killed, probably for lack of memory")
+                continue
             plain, half, tuned = (results[key].seconds for key in ("float32", "bf16", "command"))
             row(
                 name,
