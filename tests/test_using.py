@@ -221,3 +221,8 @@ def test_an_import_keeps_noise_strengths_and_refuses_other_layouts():
         torch.save(saved, "bad.pth")
         with pytest.raises(InputError, match=message):
             import_model("bad.pth")
+
+
+def test_a_mistyped_run_is_answered_with_those_that_exist(checkpoint):
+    with pytest.raises(FileNotFoundError, match="The runs there: fastgan-1"):
+        pl_gans.load(Path(checkpoint).parent.with_name("projected-gan-1"))

@@ -49,6 +49,8 @@ class GANCommandLine(LightningCLI):
             "lightning.fabric.utilities.rank_zero",
         ):
             logging.getLogger(logger).addFilter(lambda record: "Tip: " not in record.getMessage())
+        # Without TensorBoard the logs go to a CSV file, which needs no warning.
+        warnings.filterwarnings("ignore", "Starting from v1.9.0, `tensorboardX` has been removed")
         try:
             super().__init__(
                 GANModule,
@@ -133,6 +135,8 @@ class _TensorFloat(Callback):
         self.allowed = allowed
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        # Torch 2.9 advises newer switches, but other libraries still read these.
+        warnings.filterwarnings("ignore", "Please use the new API settings to control TF32")
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.allowed
 
 

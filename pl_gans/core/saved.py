@@ -37,6 +37,9 @@ def read_model(source: PathLike) -> SavedModel:
     path = Path(source).expanduser()
     if not path.exists() and isinstance(source, str) and _is_hub_id(source):
         path = _download(source)
+    if not path.exists() and (runs := sorted(path.parent.glob(f"*/{LAST}"))):
+        names = ", ".join(run.parent.name for run in runs[-20:])
+        raise FileNotFoundError(f"There is no file or run at {source}. The runs there: {names}.")
     if path.name in (CONFIG, WEIGHTS):
         path = path.parent
     if not path.is_dir() or (path / LAST).exists():
