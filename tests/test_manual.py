@@ -175,7 +175,8 @@ def test_the_notebook_runs_and_shows_pictures(name, tmp_path):
     assert len(list(next(tmp_path.glob("**/runs/*-1")).glob("samples/*.png"))) == 10
     if name == "multi-device":
         assert "differ by at most 0 grey levels" in str(outputs)
-        assert len(list(tmp_path.glob("*/wandb/offline-run-*"))) == 3
+        logs = [path.read_bytes() for path in tmp_path.glob("*/wandb/offline-run-*/*.wandb")]
+        assert len(logs) == 3 and all(b"loss/generator/adversarial" in log for log in logs)
 
 
 @pytest.mark.slow
