@@ -25,7 +25,7 @@ from benchmarks.plain_translators import LOOPS
 from pl_gans.callbacks import FID
 from pl_gans.metrics.extractors import DINOV2
 
-SECONDS, MANY, SCORED = 8, 16, 16
+SECONDS, MANY, SCORED = 5, 16, 16
 
 
 class OperationCounter(L.Callback, TorchDispatchMode):

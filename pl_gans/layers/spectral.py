@@ -168,8 +168,8 @@ class SpectralUpsampling(SpectralLayer):
     """
 
     transposed = True
-    # With fewer inputs than this, the pass over the output costs more than it saves.
-    BOX_ON_OUTPUT_FROM = 64
+    # With fewer inputs than this, the pass over the output saves little time and costs memory.
+    BOX_ON_OUTPUT_FROM = 128
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, (3, 3))
