@@ -1,5 +1,6 @@
 """Decides whether a fit compiles its networks."""
 
+import logging
 import sysconfig
 from pathlib import Path
 from typing import Literal
@@ -36,6 +37,10 @@ def _is_long(trainer: Trainer) -> bool:
 
 
 def _has_compiler() -> bool:
+    # Torch's build tools miss CUDA when they are imported, though a CPU's kernels need none.
+    logging.getLogger("torch.utils.cpp_extension").addFilter(
+        lambda record: not record.getMessage().startswith("No CUDA runtime is found")
+    )
     from torch._inductor.cpp_builder import get_cpp_compiler
 
     try:

@@ -170,7 +170,7 @@ class GANModule(PortableModule):
         before = self._resumed.get("compiled", False) if self._resumed else None
         self.is_compiled = should_compile(self.compiled, self.trainer, before)
         if self.is_compiled:
-            rank_zero_info("Compiling the networks. With a cold cache the first steps are slow.")
+            rank_zero_info("\nCompiling the networks. With a cold cache the first steps are slow.")
             for network in self._trained_networks():
                 compile_network(network, self.device)
 
