@@ -1,4 +1,4 @@
-"""Every preset at its published size, and FastGAN at others. Paths are those of `inputs.py`."""
+"""Each family at its published size, and FastGAN at others. Paths are those of `inputs.py`."""
 
 from collections.abc import Callable
 from typing import NamedTuple

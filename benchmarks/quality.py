@@ -44,11 +44,11 @@ class Curve(L.Callback):
         self.started = time.process_time() - spent
 
 
-def train(root, preset, seed, seconds, grid, flags):
+def train(root, preset, seed, seconds, grid):
     torch.set_num_threads(1)
     small = ["--data.image_size=64", "--model.width=16", "--model.compiled=false"]
     model, data = build(
-        [f"--preset={preset}", f"--data.root={root}", f"--model.seed={seed}", *small, *flags]
+        [f"--preset={preset}", f"--data.root={root}", f"--model.seed={seed}", *small]
     )
     curve = Curve(seconds, preset=preset, seed=seed)
     L.Trainer(
@@ -90,7 +90,6 @@ if __name__ == "__main__":
         training.add_argument(name)
     training.add_argument("--seconds", type=int, nargs="+", default=[100, 200, 400, 600])
     training.add_argument("--grid", type=Path, help="write the final samples here")
-    training.add_argument("--flag", dest="flags", action="append", default=[], help="of `fit`")
     plotting.set_defaults(run=plot)
     plotting.add_argument("curves", type=Path)
     plotting.add_argument("out", type=Path)

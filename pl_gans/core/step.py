@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import reduce
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -112,7 +111,7 @@ class SteppingModule(LightningModule):
         others = [updater for updater in self._updaters.values() if updater not in updaters]
 
         def minimize(retain_graph: bool = False, /, **terms: Tensor) -> None:
-            loss = reduce(torch.add, [term.float() for term in terms.values()])
+            loss = torch.stack([term.float() for term in terms.values()]).sum()
             no_sync = getattr(self.trainer.strategy, "block_backward_sync", nullcontext)
             # DDP would send the whole model's gradients; `Updater` sends only these.
             with no_sync(), torch.autocast(self.device.type, enabled=False):

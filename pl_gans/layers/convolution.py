@@ -5,6 +5,7 @@ those calls.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +25,10 @@ def _may_detour(features: Tensor) -> bool:
     return features.device.type == "cpu" and features.ndim == 4 and len(features) > 0
 
 
+def _suits_product(count: int, size: Sequence[int], kernel: Tensor) -> bool:
+    return count * math.prod(size) <= FEW_POSITIONS and kernel.numel() >= LARGE_KERNEL
+
+
 def convolve(
     features: Tensor,
     kernel: Tensor,
@@ -39,7 +44,7 @@ def convolve(
                 features.shape[2:], padding, kernel.shape[2:], stride
             )
         )
-        if len(features) * height * width <= FEW_POSITIONS and kernel.numel() >= LARGE_KERNEL:
+        if _suits_product(len(features), (height, width), kernel):
             return _as_product(features, kernel, bias, stride, padding)
         if len(kernel) <= FEW_OUTPUTS and kernel.shape[3] >= WIDE_KERNEL and stride == (1, 1):
             return _by_columns(features, kernel, bias, padding)
@@ -54,11 +59,7 @@ def convolve_transposed(
     padding: Pair = (0, 0),
 ) -> Tensor:
     """N x inputs x H x W through a kernel of inputs x outputs x height x width."""
-    if not (
-        _may_detour(features)
-        and len(features) * math.prod(features.shape[2:]) <= FEW_POSITIONS
-        and kernel.numel() >= LARGE_KERNEL
-    ):
+    if not (_may_detour(features) and _suits_product(len(features), features.shape[2:], kernel)):
         return F.conv_transpose2d(features, kernel, bias, stride, padding)
     patches = features.permute(0, 2, 3, 1).flatten(0, 2) @ kernel.permute(0, 2, 3, 1).flatten(1)
     columns = patches.view(len(features), -1, math.prod(kernel.shape[2:]), kernel.shape[1])

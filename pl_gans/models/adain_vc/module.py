@@ -49,7 +49,7 @@ class AdaINVCModule(SpeechModule):
         reconstruction_weight: The weight of the mean absolute error.
         kl_weight: That of the mean KL divergence.
         kl_steps: The steps over which it rises from 0.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe of the one optimizer, "generator": Adam with AMSGrad,

@@ -44,7 +44,7 @@ class DAMSMModule(CaptionModule):
             a coarser map.
         backbone_weights: A local file in place of that download.
         backbone_size: The side at which a timm model sees images; by default its own.
-        compiled: Compile the image encoder: `True`, or "auto" where that repays itself.
+        compiled: Compile the image encoder: `True`, or "auto" in a long run on a CPU.
         micro_batches: Must be 1, since the negatives span the batch.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-3 times 0.98 each epoch down to a tenth,

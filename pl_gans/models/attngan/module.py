@@ -44,7 +44,7 @@ class AttnGANModule(AttnGANDrawing):
         backbone: Your own backbone again, if the encoders were trained on one.
         backbone_weights: A local file in place of the download of their timm backbone.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Must be 1, since the matching loss's negatives span the batch.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999) or (0, 0.999)), by

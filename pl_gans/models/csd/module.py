@@ -42,7 +42,7 @@ class CSDModule(UpscalingModule):
         backbone_weights: A safetensors file to use in place of that download.
         lpips: Also log LPIPS in validation. It downloads VGG16.
         lpips_weights: A safetensors file of VGG16 to use in place of that download.
-        compiled: Compile the network: `True`, or "auto" where that repays itself.
+        compiled: Compile the network: `True`, or "auto" in a long run on a CPU.
         micro_batches: Must be 1 with the contrastive term, whose negatives span the batch.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe of "generator" (Adam, lr 1e-4, and a tenth of that from

@@ -43,7 +43,7 @@ class CycleGANModule(ImageToImageModule):
         history_size: How many earlier fakes each discriminator's history holds.
         only_to: For a model imported from one file: the only domain that it draws.
         average_decay: The decay of the averaged generators, once warmed up.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999), falling from epoch

@@ -41,7 +41,7 @@ class CycleGANVCModule(SpeechModule):
         identity_weight: That of each identity term, as a share of `cycle_weight`.
         identity_steps: After this many steps, the identity passes are no longer run.
         average_decay: The decay of the averaged generators, once warmed up.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, betas (0.5, 0.999), falling to 0 from step

@@ -40,7 +40,7 @@ class DCGANModule(UnconditionalModule):
         penalty_weight: Its weight; for R1 and R2 that is the papers' gamma / 2.
         penalty_every: Apply it in one of this many steps, with that many times the weight.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999)), by optimizer:

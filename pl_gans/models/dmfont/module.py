@@ -35,7 +35,7 @@ class DMFontModule(FontWriting):
         generated_classification_weight: That of naming the components of generated glyphs.
         second_pass: The encoder that reads those: the "live" one, frozen, or the "averaged" one.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, betas (0, 0.9)), by optimizer: "generator" and

@@ -45,7 +45,7 @@ class FastGANModule(UnconditionalModule):
         average_decay: The decay of the averaged generator, once warmed up.
         freeze_discriminator: For fine-tuning, how many of the discriminator's first stages stay
             as they are.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999)), by optimizer:

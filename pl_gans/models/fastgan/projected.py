@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pl_gans.errors import InputError
 from pl_gans.layers import SpectralConvolution, TimmBackbone, batch_norm, prepare_convolutions
+from pl_gans.models.fastgan.networks import size_at
 
 # Maps with a shorter side than this say too little about where things are to repay their cost.
 LEAST_SIDE = 6
@@ -22,8 +23,7 @@ JUDGED_SIDE = 8
 def backbone_input(size: tuple[int, int], side: int | None) -> tuple[int, int]:
     """`size` with a shorter side of `side`, or else enlarged by half, but not beyond 224."""
     short = min(size)
-    side = side or max(short, min(224, short * 3 // 2))
-    return size[0] * side // short, size[1] * side // short
+    return size_at(size, side or max(short, min(224, short * 3 // 2)))
 
 
 def choose_stages(name: str, size: tuple[int, int]) -> dict[int, torch.Size]:

@@ -44,7 +44,7 @@ class Pix2PixModule(ImageToImageModule):
             downloads VGG16.
         lpips_weights: A safetensors file of VGG16 to use in place of that download.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999), falling from epoch

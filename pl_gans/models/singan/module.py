@@ -40,7 +40,7 @@ class SinGANModule(SinGANDrawing):
         sifid: Log `val/sifid` beside `val/diversity`, and pick the best checkpoint by it. It
             downloads Inception v3.
         sifid_weights: A safetensors file to use in place of that download.
-        compiled: Compile each level as it begins: `True`, or "auto" where that repays itself.
+        compiled: Compile each level as it begins: `True`, or "auto" in a long run on a CPU.
         micro_batches: Must be 1.
         seed: Fixes the weights and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 5e-4, betas (0.5, 0.999), and a tenth of the

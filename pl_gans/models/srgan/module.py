@@ -66,7 +66,7 @@ class SRGANModule(UpscalingModule):
         lpips: Log `val/lpips`, which then picks the best checkpoint in place of `val/psnr`. It
             downloads VGG16.
         lpips_weights: A safetensors file of VGG16 to use in place of that download.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe, by optimizer: "generator" and "discriminator". It is

@@ -55,7 +55,7 @@ class StarGANModule(ImageToImageModule):
         exclusive_groups: Attributes of which setting one clears the others. `None` is CelebA's
             hair colours.
         average_decay: The decay of the averaged generator, once warmed up.
-        compiled: Compile the networks: `True`, or "auto" where that repays itself.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Split each batch into this many parts and add up their gradients.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 1e-4, betas (0.5, 0.999), falling from step
