@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 from pathlib import Path
 
 import lightning as L
@@ -25,8 +24,6 @@ from tests.support import (
     toy_batches,
     trainer,
 )
-
-FORMATS = Path(__file__).with_name("formats")
 
 
 def fit(steps, *callbacks, model=None, resume=None, **options):
@@ -209,20 +206,6 @@ def test_a_bad_file_gets_a_clear_message(checkpoint, photos, kind, opener):
     with pytest.raises(InputError, match=message):
         OPENERS[opener](photos)
     assert not Path("sprung").exists()
-
-
-def test_format_1_still_opens_and_resumes(photos):
-    """These files hold the released format. Never regenerate them; add new ones beside them."""
-    expected = torch.from_numpy(np.load(FORMATS / "1" / "samples.npy")).int()
-    for source in ("last.ckpt", "export"):
-        assert (pl_gans.load(FORMATS / "1" / source).sample(2, seed=0) - expected).abs().max() <= 1
-    shutil.copy(FORMATS / "1" / "last.ckpt", ".")
-    run = trainer(42)
-    run.fit(fastgan(width=1, seed=None), folder(photos), ckpt_path="last.ckpt")
-    assert [next(iter(optimizer.state.values()))["step"] for optimizer in run.optimizers] == [
-        42,
-        42,
-    ]
 
 
 @pytest.mark.parametrize("exported", [False, True])

@@ -138,3 +138,15 @@ def test_instance_norm_equals_torchs_in_output_and_gradient(count, affine, layou
     expected = run(theirs, features.detach().contiguous(), pull.contiguous())
     torch.testing.assert_close(result, expected, atol=1e-5, rtol=1e-4)
     assert result[0].is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("gap", [0.9, 0.96, 0.99, 0])
+def test_converging_finds_the_largest_of_close_singular_values_from_a_bad_start(gap):
+    layer = SpectralConvolution(96, 96, 1)
+    left, right = torch.linalg.qr(torch.randn(2, 96, 96)).Q
+    values = torch.cat([torch.ones(1), gap * torch.linspace(1, 0, 95)])
+    layer.weight.data.copy_((left * values @ right).view_as(layer.weight))
+    layer.singular_vector.copy_(F.normalize(left[:, 1] + 0.02 * left[:, 0], dim=0))
+    layer.converge()
+    norm = torch.linalg.matrix_norm(layer.eval().kernel().flatten(1), 2)
+    assert norm.item() == pytest.approx(1, abs=1e-3)

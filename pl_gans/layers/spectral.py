@@ -85,12 +85,24 @@ class SpectralLayer(nn.Module):
         return _DivideBySingularValue.apply(matrix, left, right, value, gain).view_as(self.weight)
 
     @torch.no_grad()
-    def converge(self, iterations: int = 20) -> None:
-        """Fit the singular vector to a weight that was changed from outside, as by averaging."""
+    def converge(self, iterations: int = 32) -> None:
+        """Fit the singular vector to a weight that was changed from outside, as by averaging.
+
+        This is the Lanczos method: the best vector within the span of all the power iterates. The
+        last iterate alone barely moves where the two largest singular values are close.
+        """
         assert self.singular_vector is not None
-        matrix = self.by_output()
-        for _ in range(iterations):
-            self.singular_vector.copy_(F.normalize(matrix @ (self.singular_vector @ matrix), dim=0))
+        matrix, basis = self.by_output(), self.singular_vector[None]
+        for _ in range(min(iterations, len(matrix) - 1)):
+            vector = matrix @ (basis[-1] @ matrix)
+            for _ in range(2):  # Rounding leaves a part of the span behind after one pass.
+                vector = F.normalize(vector - (basis @ vector) @ basis, dim=0)
+            basis = torch.cat([basis, vector[None]])
+        # The small factorisations run on the CPU, since not every device has them.
+        basis = torch.linalg.qr(basis.cpu().nan_to_num().T).Q.T
+        images = (basis.to(matrix) @ matrix).cpu().double().nan_to_num(0, 0, 0)
+        mixture = torch.linalg.eigh(images @ images.T).eigenvectors[:, -1]
+        self.singular_vector.copy_(mixture.to(basis) @ basis)
 
     @torch.no_grad()
     def fold(self, scale: Tensor | None = None, shift: Tensor | None = None) -> None:
