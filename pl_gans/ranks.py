@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 from torch import distributed
 
+from pl_gans.errors import InputError
+
 Value = TypeVar("Value")
 
 
@@ -23,9 +25,20 @@ def from_all_ranks(value: Value) -> list[Value]:
 
 
 def from_rank_zero(compute: Callable[[], Value]) -> Value:
-    """What `compute` gives on the first rank, where alone it runs. All must call it."""
+    """What `compute` gives on the first rank, where alone it runs. All must call it.
+
+    A fault in the input is raised on every rank, so that none is left waiting.
+    """
     rank, count = rank_and_count()
-    holder: list[Any] = [compute() if rank == 0 else None]
-    if count > 1:
-        distributed.broadcast_object_list(holder)
+    if count == 1:
+        return compute()
+    holder: list[Any] = [None, None]
+    if rank == 0:
+        try:
+            holder[0] = compute()
+        except (InputError, OSError) as error:
+            holder[1] = error
+    distributed.broadcast_object_list(holder)
+    if holder[1]:
+        raise holder[1]
     return holder[0]

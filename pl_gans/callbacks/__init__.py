@@ -1,4 +1,4 @@
-"""Callbacks for any `GANModule`."""
+"""Callbacks. `GANCheckpoint` is for a `GANModule`; the others serve any LightningModule."""
 
 from pl_gans.callbacks.checkpoint import GANCheckpoint
 from pl_gans.callbacks.fid import FID

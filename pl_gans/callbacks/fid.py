@@ -1,7 +1,6 @@
 """Evaluation during training."""
 
-import json
-from statistics import fmean
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -10,19 +9,29 @@ from lightning.pytorch.callbacks import EarlyStopping
 from torch import nn
 
 from pl_gans.callbacks.sample_grid import publish_image
+from pl_gans.callbacks.subjects import output_folder, task_of
 from pl_gans.core.examples import Examples
-from pl_gans.core.reporting import is_dry_run, is_final_step, publish
+from pl_gans.core.interruption import interruptible
+from pl_gans.core.lightning_compat import check_early_stopping
+from pl_gans.core.reporting import is_dry_run, is_final_step, iteration, publish
 from pl_gans.errors import InputError, require_at_least
-from pl_gans.metrics import Evaluation, Evaluator, Extractor, Images
+from pl_gans.metrics import Comparison, Evaluation, Evaluator, Extractor
+from pl_gans.metrics.evaluation import combined
 from pl_gans.metrics.scores import distance_name, score_names
 from pl_gans.randomness import seeded
+from pl_gans.runs.run import EVALUATIONS, Run
+
+
+def quality_metric(trainer: Any) -> str | None:
+    """The name of the distance that the Trainer's first `FID` logs, if it has one."""
+    return next((item.distance for item in trainer.callbacks if isinstance(item, FID)), None)
 
 
 class FID(Callback):
     """Scores the averaged generator against the training images, unaugmented.
 
-    It logs `fid`, `kid`, `precision`, `recall`, `inception_score`, `diversity` and
-    `nearest_distance`. With any but the canonical network the names carry a suffix, as in
+    It logs `fid`, `kid`, `precision`, `recall`, `inception_score`, `diversity`,
+    `nearest_distance` and `copies`. With any but the canonical network, names carry a suffix, as in
     `fd_dinov2` and `kid_dinov2`. Each evaluation is also appended, with its protocol, to
     `evaluations.jsonl` in the run's folder. It runs at the final step too, and in
     `Trainer.validate` and `Trainer.test`.
@@ -30,11 +39,14 @@ class FID(Callback):
     A translator's outputs are scored against each target domain. The scores are then means, and
     each distance is also logged on its own, as in `fid/to_b`.
 
+    An ordinary LightningModule needs only `sample(count, seed)`, which returns uint8
+    N x C x H x W. Its files go to `trainer.log_dir`.
+
     Args:
         extractor: "inception", "dinov2", the name of a timm model, or a module that maps uint8
             N x 3 x H x W to N x D features.
         weights: A local file for a named extractor.
-        every_n_steps: The interval.
+        every_n_steps: The steps between two evaluations.
         count: The number of generated images, or the most to translate.
         real_count: The most real images to use.
         time_share: Skip an evaluation that would bring their share of the run's time above this.
@@ -69,72 +81,90 @@ class FID(Callback):
         self.scores: dict[str, float] = {}
         self.protocol: dict[str, Any] = {}
         self._network: Extractor | None = None
-        self._judges: dict[str, tuple[Evaluator, Images]] = {}
-        self._stoppers: list[EarlyStopping] = []
+        self._comparisons: dict[str, Comparison] = {}
+        self._evaluators: dict[str, Evaluator] = {}
+        self._folder = Path()
         self._scored_step = 0
-        self._started = self._spent = 0.0
+        self._started = self._spent = self._earlier_seconds = 0.0
         self._cost: float | None = None
 
-    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+    @property
+    def distance(self) -> str:
+        assert self._network is not None
+        return distance_name(self._network.suffix)
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
         if stage == "predict":
             return
-        if not hasattr(module, "comparisons"):
-            raise InputError(f"FID does not apply to {type(module).__name__}.")
         self._network = self._network or Extractor(self.extractor, self.weights)
-        module.quality_metric = module.quality_metric or distance_name(self._network.suffix)
+        if not trainer.global_step:
+            self._spent, self._earlier_seconds, self._cost = 0, 0, None
         names = score_names(self._network.suffix)
-        self._stoppers = [
-            item for item in trainer.early_stopping_callbacks if item.monitor in names
+        trainer.callbacks = [
+            _AfterEvaluations(item)
+            if isinstance(item, EarlyStopping) and item.monitor.partition("/")[0] in names
+            else item
+            for item in trainer.callbacks
         ]
-        for stopper in self._stoppers:
-            # After an epoch or a validation it would find no score yet, or count an old one again.
-            stopper._check_on_train_epoch_end = False
-            stopper.on_validation_end = _ignore  # type: ignore[method-assign]
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._prepare(trainer, module)
-        self._scored_step, self._started, self._spent = trainer.global_step, monotonic(), 0
+        self._scored_step, self._started = iteration(trainer), monotonic() - self._earlier_seconds
         if not is_dry_run(trainer):
-            module.run_folder()
+            self._folder = output_folder(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        due = trainer.global_step % self.every_n_steps == 0
+        due = iteration(trainer) % self.every_n_steps == 0
+        self._earlier_seconds = monotonic() - self._started
         if is_final_step(trainer) or (due and self._affordable(trainer, module)):
             self._evaluate_in_training(trainer, module)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
-        if trainer.global_step != self._scored_step:
+        if iteration(trainer) != self._scored_step:
             self._evaluate_in_training(trainer, module)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.state.fn != "fit":
             self._prepare(trainer, module)
             self._evaluate(module)
-            module.log_dict(self.scores, sync_dist=True)
+            module.log_dict(
+                {name: float(value) for name, value in self.scores.items()}, sync_dist=True
+            )
 
     def on_test_epoch_end(self, trainer: Trainer, module: Any) -> None:
         self.on_validation_epoch_end(trainer, module)
 
-    def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
-        self._judges, module.quality_metric = {}, None
-        for stopper in self._stoppers:
-            vars(stopper).pop("on_validation_end", None)
+    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        self._comparisons, self._evaluators = {}, {}
+        trainer.callbacks = [
+            item.stopper if isinstance(item, _AfterEvaluations) else item
+            for item in trainer.callbacks
+        ]
+
+    def on_exception(self, trainer: Trainer, module: Any, error: BaseException) -> None:
+        self.teardown(trainer, module, "fit")
 
     def _prepare(self, trainer: Trainer, module: Any) -> None:
         assert self._network is not None
-        few = self.batch_size + 1 if is_dry_run(trainer) else None
-        comparisons = module.comparisons(Examples(trainer), few or self.count, self.seed)
-        most = few or max(2, self.real_count // len(comparisons))
-        progress = trainer.progress_bar_callback is not None
-        self._judges = {
-            name: (
-                Evaluator(
-                    self._network, real.at_most(most), self.batch_size, module.device, progress
-                ),
-                fake,
+        if not (task := task_of(module)).compares:
+            raise InputError(
+                f"FID does not apply to {type(module).__name__}. It needs a task that draws whole "
+                "images, or a method sample(count, seed)."
             )
-            for name, (real, fake) in comparisons.items()
-        }
+        few = self.batch_size + 1 if is_dry_run(trainer) else None
+        self._comparisons = task.comparisons(Examples(trainer), few or self.count, self.seed)
+        most = few or max(2, self.real_count // len(self._comparisons))
+        options = self.batch_size, module.device, trainer.progress_bar_callback is not None
+        with seeded(self.seed, "evaluation", device=module.device):
+            self._evaluators = {
+                name: Evaluator(
+                    self._network,
+                    item.real.at_most(most),
+                    *options,
+                    uncropped=None if few else item.uncropped,
+                )
+                for name, item in self._comparisons.items()
+            }
 
     def _affordable(self, trainer: Trainer, module: Any) -> bool:
         """Whether this evaluation and a final one both fit into `time_share` of the run."""
@@ -142,66 +172,91 @@ class FID(Callback):
             return True
         assert self._network is not None
         if self._cost is None:
-            module.refresh_averages()
-            evaluators, fakes = zip(*self._judges.values())
-            started, probe = monotonic(), fakes[0].first(8)
-            self._network(probe.whole(), module.device)
+            fakes = [item.fake for item in self._comparisons.values()]
+            with seeded(self.seed, "evaluation", device=module.device):
+                fakes[0].first(1).whole()  # The first use also prepares the EMA's statistics.
+                started, probe = monotonic(), fakes[0].first(8)
+                self._network(probe.whole(), module.device)
             each = (monotonic() - started) / probe.length / trainer.world_size
             self._cost = each * sum(fake.length for fake in fakes)
-            self._spent += each * sum(evaluator.real.length for evaluator in evaluators)
+            self._spent += each * sum(item.real.length for item in self._evaluators.values())
         elapsed = monotonic() - self._started + 2 * self._cost
         return trainer.strategy.broadcast(self._spent + 2 * self._cost <= self.time_share * elapsed)
 
     def _evaluate(self, module: Any) -> dict[str, Evaluation]:
         # A user's dataset or extractor may draw random numbers.
         with seeded(self.seed, "evaluation", device=module.device):
-            results = {name: judge.evaluate(fake) for name, (judge, fake) in self._judges.items()}
-        first, *others = results.values()
-        self.scores = {
-            key: fmean(result.scores[key] for result in results.values())
-            for key in first.scores
-            if all(key in other.scores for other in others)
-        }
-        self.protocol = first.protocol
-        if others:
-            distance = next(iter(self.scores))
-            self.scores |= {
-                f"{distance}/{name}": results[name].scores[distance] for name in results
+            results = {
+                name: self._evaluators[name].evaluate(item.fake)
+                for name, item in self._comparisons.items()
             }
-            self.protocol = {name: result.protocol for name, result in results.items()}
+        self.scores, self.protocol = combined(results, self._comparisons)
         return results
 
-    def _evaluate_in_training(self, trainer: Trainer, module: Any) -> None:
-        with seeded(self.seed, "evaluation", device=module.device):
-            for evaluator, _ in self._judges.values():
-                evaluator.real_features()
-        started = monotonic()
-        results = self._evaluate(module)
-        self._scored_step = trainer.global_step
+    def _evaluate_in_training(self, trainer: Any, module: Any) -> None:
+        with interruptible(trainer) as pause:
+            for evaluator in self._evaluators.values():
+                evaluator.pause = pause
+                with seeded(self.seed, "evaluation", device=module.device):
+                    evaluator.real_features()
+            started = monotonic()
+            results = self._evaluate(module)
+        self._scored_step = iteration(trainer)
         publish(trainer, self.scores)
-        trainer.progress_bar_metrics.update([next(iter(self.scores.items()))])
+        trainer.progress_bar_metrics[self.distance] = self.scores[self.distance]
         if trainer.is_global_zero and not is_dry_run(trainer):
-            record = {"step": trainer.global_step, **self.scores, "protocol": self.protocol}
-            with (module.run_folder() / "evaluations.jsonl").open("a") as file:
-                print(json.dumps(record), file=file)
+            self._folder.mkdir(parents=True, exist_ok=True)
+            record = {"step": self._scored_step, **self.scores, "protocol": self.protocol}
+            Run(self._folder).append(EVALUATIONS, record)
             if self.neighbors:
-                name, (evaluator, fake) = next(iter(self._judges.items()))
-                grid = evaluator.neighbor_grid(fake, results[name])
-                publish_image(trainer, module.run_folder(), "neighbors", grid)
-        for stopper in self._stoppers:
-            type(stopper).on_validation_end(stopper, trainer, module)
+                name, comparison = next(iter(self._comparisons.items()))
+                with seeded(self.seed, "evaluation", device=module.device):
+                    grid = self._evaluators[name].neighbor_grid(comparison.fake, results[name])
+                publish_image(trainer, self._folder, "neighbors", grid)
+        for item in trainer.callbacks:
+            if isinstance(item, _AfterEvaluations) and item.stopper.monitor in self.scores:
+                check_early_stopping(item.stopper, trainer)
         self._cost = monotonic() - started
         self._spent += self._cost
+        self._earlier_seconds = monotonic() - self._started
 
     def state_dict(self) -> dict[str, Any]:
-        """Records the latest scores in the checkpoint; they are not read back."""
-        return {"step": self._scored_step, "scores": self.scores, "protocol": self.protocol}
+        """The latest scores, for the record, and the seconds from which `time_share` goes on."""
+        seconds = {"run": self._earlier_seconds, "evaluating": self._spent, "latest": self._cost}
+        return {
+            "step": self._scored_step,
+            "scores": self.scores,
+            "protocol": self.protocol,
+            "seconds": seconds,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if seconds := state_dict.get("seconds"):
+            self._earlier_seconds, self._spent, self._cost = (
+                seconds[key] for key in ("run", "evaluating", "latest")
+            )
 
     @property
     def state_key(self) -> str:
         name = self.extractor if isinstance(self.extractor, str) else type(self.extractor).__name__
-        return self._generate_state_key(extractor=name)
+        return f"{type(self).__qualname__}{ {'extractor': name} }"
 
 
-def _ignore(*_: Any, **__: Any) -> None:
-    pass
+class _AfterEvaluations(Callback):
+    """Stands in for an `EarlyStopping` during a fit, so that only `FID` makes it look.
+
+    After an epoch or a validation, it would find no score yet, or count an old one again.
+    """
+
+    def __init__(self, stopper: EarlyStopping) -> None:
+        self.stopper = stopper
+
+    @property
+    def state_key(self) -> str:
+        return self.stopper.state_key
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.stopper.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.stopper.load_state_dict(state_dict)

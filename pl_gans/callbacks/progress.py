@@ -7,6 +7,8 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Timer, TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 
+from pl_gans.core.reporting import iteration
+
 
 class RunProgressBar(TQDMProgressBar):
     """Shows steps, time left, images a second and losses. Epochs are too short for a bar."""
@@ -14,7 +16,7 @@ class RunProgressBar(TQDMProgressBar):
     def init_train_tqdm(self) -> Tqdm:
         total = self.trainer.estimated_stepping_batches
         return Tqdm(
-            initial=self.trainer.global_step,
+            initial=iteration(self.trainer),
             total=total if 0 < total < float("inf") else None,
             disable=self.is_disabled,
             dynamic_ncols=True,
@@ -52,12 +54,12 @@ class RunProgressBar(TQDMProgressBar):
         timers = [item for item in trainer.callbacks if isinstance(item, Timer)]  # type: ignore[attr-defined]
         limits = [timer.time_remaining() for timer in timers]
         if bar.total:
-            pace = bar.format_dict["elapsed"] / (trainer.global_step - bar.initial)
-            limits.append(pace * (bar.total - trainer.global_step))
+            pace = bar.format_dict["elapsed"] / (iteration(trainer) - bar.initial)
+            limits.append(pace * (bar.total - iteration(trainer)))
         if known := [limit for limit in limits if limit is not None]:
             bar.set_description_str(f", {bar.format_interval(max(0, min(known)))} left", False)
         bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
-        bar.update(trainer.global_step - bar.n)
+        bar.update(iteration(trainer) - bar.n)
 
     def on_train_epoch_start(self, *_: Any) -> None:
         pass

@@ -4,8 +4,9 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
-from pl_gans.cli.arguments import build_parser
+from pl_gans.cli.arguments import OWN_PARSERS, build_parser
 from pl_gans.errors import DivergenceError, InputError
 
 
@@ -15,13 +16,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Huge pages make a CPU's large tensors cheaper to touch. Torch reads this once, at import.
     if "torch" not in sys.modules and sys.platform == "linux":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # As under `python -m`, so that `--class my_module.Name` finds a file in the working folder.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    options: dict[str, Any]
     try:
-        if arguments and (name := arguments[0]) in ("fit", "preview"):
-            getattr(import_module(f"pl_gans.cli.{name}"), name)(arguments[1:])
+        if arguments and arguments[0] in OWN_PARSERS:
+            run, options = (
+                OWN_PARSERS[arguments[0]][0],
+                {"command": arguments[0], "arguments": arguments[1:]},
+            )
         else:
             options = vars(build_parser().parse_args(arguments))
-            module, function = options.pop("run").split(":")
-            getattr(import_module(f"pl_gans.cli.{module}"), function)(**options)
+            run = options.pop("run")
+        module, function = run.split(":")
+        getattr(import_module(f"pl_gans.cli.{module}"), function)(**options)
     except (InputError, DivergenceError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None

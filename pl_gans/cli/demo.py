@@ -22,4 +22,4 @@ def demo(out: Path, steps: int) -> None:
             "trainer.max_time": "00:00:02:00",
             "trainer.default_root_dir": out,
         }
-        fit([f"--{name}={value}" for name, value in options.items()])
+        fit("fit", [f"--{name}={value}" for name, value in options.items()])

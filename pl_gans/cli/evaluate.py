@@ -1,26 +1,34 @@
 """`pl-gans evaluate`."""
 
+import csv
+import io
 import json
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pl_gans.cli.using import choose_device, refuse_existing
-from pl_gans.core.runs import LAST
-from pl_gans.core.saved import WEIGHTS, read_model
+from pl_gans.cli.using import choose_device, open_model
+from pl_gans.core.examples import Examples
 from pl_gans.data import ImageFolderDataModule
 from pl_gans.errors import InputError, require_at_least
-from pl_gans.loading import build
+from pl_gans.files import RUN_MARK, write_text
 from pl_gans.media.reading import read_image
 from pl_gans.media.scanning import find_pictures
 from pl_gans.media.writing import write_image
-from pl_gans.metrics import Evaluator, Extractor, Images, samples_of
-from pl_gans.models.shared.unconditional import UnconditionalModule
+from pl_gans.metrics import Comparison, Evaluator, Extractor, Images, samples_of
+from pl_gans.metrics.copies import Copies
+from pl_gans.metrics.evaluation import combined
+from pl_gans.runs.run import LAST
+from pl_gans.runs.saved import WEIGHTS
+from pl_gans.tasks import Sampler
+from pl_gans.tasks.outputs import refuse_existing
 from pl_gans.transforms import resize
 
 READING = ("load_size", "fit", "background")
+DEFAULT_COUNT = 5000
 
 
 def evaluate(
@@ -36,45 +44,90 @@ def evaluate(
     seed: int,
     skip_broken: bool,
     neighbors: Path | None,
+    copies: Path | None,
+    kind: str | None,
     device: str | None,
 ) -> None:
     require_at_least(2, count=count)
-    refuse_existing([neighbors] if neighbors else [], "remove it")
-    chosen, path = choose_device(device), Path(generated)
-    reading: dict[str, Any] = {"fit": fit} if fit else {}
+    refuse_existing(filter(None, (neighbors, copies)), remedy="remove it")
+    chosen, path, root = choose_device(device), Path(generated), real or real_option or Path()
+    reading: dict[str, Any] = {"skip_broken": skip_broken} | ({"fit": fit} if fit else {})
+    names: Images | None = None
 
-    def folder(root: Path) -> tuple[Images, dict[str, Any]]:
-        data = ImageFolderDataModule(root, skip_broken=skip_broken, **reading)
-        state = data.state_dict()
-        return data.column("image"), {key: state[key] for key in READING}
-
-    if path.is_dir() and not any((path / name).exists() for name in (LAST, WEIGHTS)):
+    if path.is_dir() and not any((path / name).exists() for name in (LAST, RUN_MARK, WEIGHTS)):
         reading["image_size"] = image_size or _usual_size(path)
-        fake, _ = folder(path)
-        fake = fake.at_most(count or fake.length)
-    else:
-        saved = read_model(generated)
-        model = build(saved).to(chosen)
-        if not isinstance(model, UnconditionalModule):
-            raise InputError(
-                f"Write a {model.family} model's results to a folder with `pl-gans generate`, and "
-                "evaluate that folder."
-            )
-        size = image_size or model.image_shape[1:]
-        trained = {key: saved.data[key] for key in READING if key in saved.data}
+        samples, data = (ImageFolderDataModule(folder, **reading) for folder in (path, root))
+        fake = samples.column("image").at_most(count or 2**62)
+        names = _listed(samples.training_names()).at_most(fake.length)
+        comparisons = {"": Comparison(data.column("image"), fake)}
+    elif isinstance((model := open_model(generated, kind).to(chosen)).task, Sampler):
+        channels, *size = model.task.image_shape
+        trained = {key: value for key, value in model.data_settings.items() if key in READING}
         if image_size:
             trained.pop("load_size", None)
-        reading = trained | reading | {"image_size": size, "channels": model.image_shape[0]}
-        fake = samples_of(model, count or 5000, seed).mapped(
-            lambda part: resize(part, size, "bicubic")
+        reading = trained | reading | {"image_size": image_size or size, "channels": channels}
+        data = ImageFolderDataModule(root, **reading)
+        fake = samples_of(model.task, count or DEFAULT_COUNT, seed)
+        fake = fake.mapped(lambda part: resize(part, data.size, "bicubic"))
+        comparisons = {
+            "": Comparison(data.column("image"), fake, {}, data.column("image", stored=True))
+        }
+    elif model.task.compares and not (image_size or (copies and model.task.real_key != "image")):
+        from pl_gans.cli.scoring import with_its_data
+
+        flags = [f"--data.{key}={value}" for key, value in {"root": root, **reading}.items()]
+        model, data = with_its_data(generated, kind, flags)
+        comparisons = model.to(chosen).task.comparisons(
+            Examples(data), count or DEFAULT_COUNT, seed
+        )
+    else:
+        raise InputError(
+            f"Write a {model.family} model's results to a folder with `pl-gans generate`, and "
+            "evaluate that folder. `pl-gans validate` gives its own scores."
         )
 
-    real_images, how = folder(real or real_option or Path())
-    evaluator = Evaluator(Extractor(extractor, weights), real_images, batch_size, chosen)
-    evaluation = evaluator.evaluate(fake)
-    print(json.dumps({**evaluation.scores, "protocol": evaluation.protocol | how}, indent=2))
+    network = Extractor(extractor, weights)
+    evaluators = {
+        name: Evaluator(network, item.real, batch_size, chosen, uncropped=item.uncropped)
+        for name, item in comparisons.items()
+    }
+    results = {name: evaluators[name].evaluate(item.fake) for name, item in comparisons.items()}
+    scores, protocol = combined(results, comparisons)
+    how = {key: value for key, value in data.settings().items() if key in READING}
+    print(json.dumps({**scores, "protocol": protocol | how}, indent=2))
+    name, first = next(iter(comparisons.items()))
     if neighbors:
-        write_image(evaluator.neighbor_grid(fake, evaluation), neighbors)
+        write_image(evaluators[name].neighbor_grid(first.fake, results[name]), neighbors)
+    if copies:
+        # The names that `generate` gives these same samples.
+        drawn = [f"seed{seed}-{index:05d}.png" for index in range(first.fake.length)]
+        _write_copies(
+            copies, results[name].copies, names.whole() if names else drawn, data.training_names()
+        )
+
+
+def _listed(names: Sequence[str]) -> Images:
+    return Images(len(names), lambda indices: [names[index] for index in indices])  # type: ignore[arg-type,return-value]
+
+
+def _write_copies(path: Path, found: Copies, samples: Sequence[str], files: Sequence[str]) -> None:
+    def cell(name: str) -> str:
+        """A spreadsheet would run a name that starts like a formula. This is the same file."""
+        return f"./{name}" if name[0] in "=+-@\t\r" else name
+
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(["sample", "nearest", "distance", "copy"])
+    for index in found.distances.argsort(stable=True).tolist():
+        number, distance, is_copy = (column[index].item() for column in found)
+        writer.writerow(
+            [
+                cell(samples[index]),
+                cell(files[int(number)]),
+                f"{distance:.5f}",
+                str(is_copy).lower(),
+            ]
+        )
+    write_text(path, text.getvalue())
 
 
 def _usual_size(folder: Path) -> tuple[int, ...]:

@@ -1,21 +1,19 @@
-"""The commands that use a trained model."""
+"""Opens a model for a command; and `pl-gans export` and `pl-gans import`."""
 
+import argparse
 import inspect
-import secrets
-from collections.abc import Iterable
-from importlib import import_module
 from pathlib import Path
+from pydoc import ErrorDuringImport, locate
 from typing import Any
 
-import numpy as np
 import torch
 
+from pl_gans.cli.flags import add_flags
+from pl_gans.core.module import GANModule
 from pl_gans.errors import InputError
 from pl_gans.exporting import export, has_onnx_form, onnx_available
-from pl_gans.files import replacing
 from pl_gans.loading import load
-from pl_gans.media.scanning import find_pictures
-from pl_gans.media.writing import write_image
+from pl_gans.models import registry
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -27,77 +25,18 @@ def choose_device(name: str | None) -> torch.device:
         raise InputError(f"The device {name!r} cannot be used: {error}") from error
 
 
-def refuse_existing(paths: Iterable[Path], remedy: str = "pass --overwrite") -> None:
-    for path in paths:
-        if path.exists():
-            raise FileExistsError(f"{path} exists. Choose another place to write to, or {remedy}.")
-
-
-def choose_seed(seed: int | None) -> int:
-    """A new one is short enough to be typed again."""
-    return secrets.randbelow(10**6) if seed is None else seed
-
-
-def picture_files(source: Path) -> list[Path]:
-    return [source] if source.is_file() else [source / item.name for item in find_pictures(source)]
-
-
-def read_latents(path: Path) -> dict[str, torch.Tensor]:
-    """The "latents" of a .npy file, or the "latents" and "noise" that `project` wrote."""
+def open_model(source: str, class_name: str | None) -> GANModule:
     try:
-        loaded = np.load(path)
-        arrays = (
-            {"latents": loaded}
-            if isinstance(loaded, np.ndarray)
-            else {key: loaded[key] for key in ("latents", "noise")}
-        )
-        return {
-            key: torch.tensor(np.atleast_2d(arrays[key]), dtype=torch.float32) for key in arrays
-        }
-    except (ValueError, EOFError, TypeError, KeyError) as error:
-        raise InputError(
-            f"{path} is not a .npy file of numbers, or a projection's .npz."
-        ) from error
+        kind: Any = class_name and locate(class_name)
+    except ErrorDuringImport as error:
+        raise InputError(f"--class {class_name} could not be imported: {error}") from error
+    if class_name and not kind:
+        raise InputError(f"--class {class_name} was not found. Give it as module.Name.")
+    return load(source, kind or None)
 
 
-def interpolate(
-    model: str,
-    out: Path,
-    keyframes: int,
-    latents: Path | None,
-    steps: int,
-    fps: float,
-    seed: int | None,
-    truncation: float,
-    overwrite: bool,
-    device: str | None,
-) -> None:
-    refuse_existing([] if overwrite else [out])
-    seed = choose_seed(seed)
-    stops = keyframes if latents is None else read_latents(latents)["latents"]
-    frames = open_model(model, device, "interpolate").interpolate(
-        stops, steps, seed, truncation, out, fps
-    )
-    print(f"Wrote {len(frames)} frames to {out}" + ("." if latents else f", with seed {seed}."))
-
-
-def project(
-    model: str, source: Path, out: Path, steps: int, seed: int, overwrite: bool, device: str | None
-) -> None:
-    files = picture_files(source)
-    paths = [out / f"{index:05d}-{file.stem}.png" for index, file in enumerate(files)]
-    refuse_existing([] if overwrite else [out / "latents.npz", *paths])
-    module = open_model(model, device, "project")
-    result = module.project(files, steps, seed)
-    with replacing(out / "latents.npz") as file:
-        np.savez(file, latents=result.latents.numpy(), noise=result.noise.numpy())
-    for image, path in zip(result.images, paths):
-        write_image(image, path)
-    print(f"Wrote latents.npz and {len(paths)} images to {out}.")
-
-
-def export_model(model: str, out: Path, onnx: bool | None) -> None:
-    module = load(model)
+def export_model(model: str, kind: str | None, out: Path, onnx: bool | None) -> None:
+    module = open_model(model, kind)
     wanted = onnx is None and has_onnx_form(module)
     export(module, out, onnx or (wanted and onnx_available()))
     print(f"Wrote {', '.join(sorted(path.name for path in out.iterdir()))} to {out}.")
@@ -105,17 +44,24 @@ def export_model(model: str, out: Path, onnx: bool | None) -> None:
         print("For model.onnx as well, install the [onnx] extra.")
 
 
-def import_model(family: str, files: list[Path], out: Path) -> None:
-    importer = import_module(f"pl_gans.models.{family}.importing").import_model
-    if len(files) > len(inspect.signature(importer).parameters):
-        raise InputError(f"{len(files)} files are too many for a {family} model.")
-    print(f"Wrote the model to {export(importer(*files), out)}.")
-
-
-def open_model(model: str, device: str | None, method: str | None = None) -> Any:
-    """The model on its device, if it has the `method` that the command needs."""
-    chosen = choose_device(device)
-    module = load(model)
-    if method and not hasattr(module, method):
-        raise InputError(f"A {module.family} model cannot {method}. See `pl-gans generate --help`.")
-    return module.to(chosen)
+def import_model(command: str, arguments: list[str]) -> None:
+    """An importer's positional arguments are the files, and its keyword-only ones are flags."""
+    parser = argparse.ArgumentParser(
+        "pl-gans import",
+        description="Convert another project's checkpoint to an export.",
+        epilog="`pl-gans import FAMILY --help` lists the flags of one family.",
+    )
+    parser.add_argument("family", choices=(families := registry.importable()))
+    parser.add_argument(
+        "files", type=Path, nargs="+", help="the file, or as many as the family takes"
+    )
+    parser.add_argument("--out", type=Path, required=True, help="a new folder")
+    if family := next((item for item in arguments if item in families), None):
+        parameters = inspect.signature(importer := registry.importer(family)).parameters.values()
+        flags = [item.name for item in parameters if item.kind is item.KEYWORD_ONLY]
+        add_flags(parser, importer, flags)
+    options = vars(parser.parse_args(arguments))
+    if len(options["files"]) > len(parameters) - len(flags):
+        raise InputError(f"{len(options['files'])} files are too many for a {family} model.")
+    model = importer(*options["files"], **{key: options[key] for key in flags if key in options})
+    print(f"Wrote the model to {export(model, options['out'])}.")

@@ -1,15 +1,16 @@
 """Has glibc keep freed memory for reuse while a fit runs on the CPU.
 
 By default every large tensor is mapped afresh, and faulting its pages in can take longer than
-the arithmetic. The process's usual behaviour returns when the fit ends.
+the arithmetic. glibc cannot report its settings, so afterwards it gets those that it would have
+settled on. `PL_GANS_RETAIN_PAGES=0` leaves the allocator alone.
 """
 
 import ctypes
 import mmap
 import os
 import platform
-
-from lightning.pytorch import Callback, LightningModule, Trainer
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # Parameters of mallopt(3).
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
@@ -22,7 +23,7 @@ _USER_SETTINGS = ("MALLOC_MMAP_MAX_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THR
 def retain_pages(retain: bool) -> None:
     """Turn retention on or off. Does nothing without glibc, or if the user has tuned it."""
     tuned = "malloc" in os.environ.get("GLIBC_TUNABLES", "") or any(map(os.getenv, _USER_SETTINGS))
-    if tuned or platform.libc_ver()[0] != "glibc":
+    if tuned or os.environ.get("PL_GANS_RETAIN_PAGES") == "0" or platform.libc_ver()[0] != "glibc":
         return
     library = ctypes.CDLL(None)
     for parameter, value in (_RETAINING if retain else _USUAL).items():
@@ -42,16 +43,10 @@ def _reserve_huge_pages(library: ctypes.CDLL) -> None:
         library.free(start)
 
 
-class RetainPages(Callback):
-    """Retains pages from the start of training on a CPU until its end."""
-
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if module.device.type == "cpu":
-            retain_pages(True)
-
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if module.device.type == "cpu":
-            retain_pages(False)
-
-    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
-        self.on_train_end(trainer, module)
+@contextmanager
+def retained_pages() -> Iterator[None]:
+    retain_pages(True)
+    try:
+        yield
+    finally:
+        retain_pages(False)

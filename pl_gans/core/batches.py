@@ -60,3 +60,8 @@ def floats(batch: Batch) -> Batch:
         key: to_float(value) if getattr(value, "dtype", None) == torch.uint8 else value
         for key, value in batch.items()
     }
+
+
+def image_batches(batch: Batch, count: int) -> list[Tensor]:
+    """The first `count` images under each key that holds some, as N x C x H x W."""
+    return [part.flatten(0, -4)[:count] for part in batch.values() if getattr(part, "ndim", 0) >= 4]

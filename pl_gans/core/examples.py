@@ -1,6 +1,6 @@
 """Indexed access to a run's data, for previews and evaluation."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from lightning.pytorch import Trainer
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from pl_gans.core.batches import as_batch
+from pl_gans.core.protocols import Examinable, HasItems
 from pl_gans.errors import InputError
 from pl_gans.metrics import Images
 from pl_gans.randomness import stream
@@ -15,26 +16,35 @@ from pl_gans.transforms import to_uint8
 
 
 class Examples:
-    """The items that a Trainer is working on, by batch key, unaugmented. Images are uint8."""
+    """The items that a Trainer is working on, or a DataModule's, by batch key and unaugmented."""
 
-    def __init__(self, trainer: Trainer) -> None:
-        self.trainer: Any = trainer
-        self.split = "test" if trainer.testing else "val"
+    def __init__(self, source: Trainer | Examinable, split: str = "val") -> None:
+        self.trainer: Any = cast(Any, source) if isinstance(source, Trainer) else None
+        self.split = "test" if self.trainer and self.trainer.testing else split
+        data = self.trainer.datamodule if self.trainer else source
+        self.data = data if isinstance(data, Examinable) else None
+
+    def uncropped(self, key: str) -> Images:
+        return self.data.column(key, stored=True) if self.data else self.training(key)
 
     def training(self, key: str) -> Images:
-        if hasattr(self.trainer.datamodule, "column"):
-            return self.trainer.datamodule.column(key)
+        if self.data:
+            return self.data.column(key)
         fitting = self.trainer.state.fn == "fit"
         return self._from_loader(self.trainer.train_dataloader if fitting else self._other(), key)
 
+    def held_out(self, key: str) -> Images:
+        if self.data and self.data.holds_out(self.split):
+            return _mixed(self.data.column(key, self.split))
+        return self.training(key).first(0)
+
     def held_out_first(self, key: str) -> Images:
-        """The held-out items, and then the training items, so that there are enough; each mixed."""
-        if not hasattr(self.trainer.datamodule, "column"):
-            return _mixed(self.training(key))
-        splits = self.trainer.datamodule.splits
-        first = self.trainer.datamodule.column(key, self.split)
-        same = splits[self.split].column(key) is splits["train"].column(key)
-        return _mixed(first) if same else _mixed(first).followed_by(_mixed(self.training(key)))
+        return self.held_out(key).followed_by(_mixed(self.training(key)))
+
+    def first_batch(self, count: int) -> dict[str, Any]:
+        if not self.data:
+            raise InputError("Previews of this kind need a DataModule of pl_gans.")
+        return self.data.first_batch(self.split, count)
 
     def _other(self) -> Any:
         return (
@@ -42,9 +52,8 @@ class Examples:
         )
 
     def _from_loader(self, loader: Any, key: str) -> Images:
-        if hasattr(loader, "source"):
-            values, rows = loader.source.column(key)
-            return Images(len(rows), lambda indices: values[rows[indices]])
+        if isinstance(loader, HasItems):
+            return loader.items_of(key)
         if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
             raise InputError(
                 "Scores and previews of inputs need a DataModule of pl_gans, or a DataLoader of an "
@@ -53,7 +62,8 @@ class Examples:
 
         def read(indices: np.ndarray) -> Tensor:
             items = loader.collate_fn([loader.dataset[int(index)] for index in indices])
-            values = as_batch(items, self.trainer.lightning_module.batch_keys)[key]
+            keys = getattr(self.trainer.lightning_module, "batch_keys", ("image",))
+            values = as_batch(items, keys)[key]
             return to_uint8(values).cpu() if getattr(values, "ndim", 0) == 4 else values
 
         return Images(len(loader.dataset), read)  # type: ignore[arg-type]

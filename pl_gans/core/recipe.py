@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from pl_gans.core.checkpoints import plain
 from pl_gans.core.schedules import Schedule
 from pl_gans.errors import InputError, require_at_least
+from pl_gans.runs.format import plain
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ class Schedule:
         warmup: The number of first steps over which the factor also ramps up from 0.
         unit: "epoch" makes all these numbers count finished epochs in place of steps.
         period: Start again after this many.
+        length: The length of the run for which these numbers are stated. In a longer or shorter
+            run, the schedule is stretched to fit.
     """
 
     kind: str = "constant"
@@ -29,13 +31,14 @@ class Schedule:
     warmup: int = 0
     unit: str = "step"
     period: int | None = None
+    length: int | None = None
 
     def __post_init__(self) -> None:
         require_choice(
             "A schedule's kind", self.kind, ("constant", "linear", "cosine", "steps", "exponential")
         )
         require_choice("A schedule's unit", self.unit, ("step", "epoch"))
-        require_at_least(1, period=self.period)
+        require_at_least(1, period=self.period, length=self.length)
         require_at_least(
             0,
             start=self.start,
@@ -50,6 +53,12 @@ class Schedule:
             raise InputError(f"`milestones` must be a list of steps, not {self.milestones!r}.")
         if (self.kind == "steps") != bool(self.milestones):
             raise InputError("`milestones` and a schedule of kind 'steps' go together.")
+
+    def position(self, step: int, epoch: int, planned_steps: int | None) -> int:
+        """How far a run has come, in the schedule's own count."""
+        if self.length and planned_steps:
+            return step * self.length // planned_steps
+        return epoch if self.unit == "epoch" else step
 
     def __call__(self, step: int) -> float:
         step = step % self.period if self.period else step

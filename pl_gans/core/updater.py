@@ -1,5 +1,6 @@
 """One optimizer's update: average across ranks, unscale, clip, step or skip, and clear."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,28 +19,37 @@ STREAK_LIMIT = 30
 class Updater:
     """Owns an optimizer and its counters during a fit. With a fused one, no step reads the device.
 
+    Args:
+        share_statistics: Average the batch norms' running statistics across ranks, in the same
+            message as the gradients. An EMA copy that takes them over then agrees on all ranks.
+
     Attributes:
         trainable: The parameters that the latest block of another optimizer froze.
         updates: How many updates were attempted.
+        gradient_norm: That of the latest update, before clipping.
         skipped: How many of them were dropped for a value that was not finite.
     """
 
-    def __init__(self, name: str, networks: Sequence[nn.Module], recipe: Recipe) -> None:
+    def __init__(
+        self, name: str, networks: Sequence[nn.Module], recipe: Recipe, share_statistics: bool
+    ) -> None:
         self.name, self.networks, self.recipe = name, networks, recipe
         self.parameters = [weight for network in networks for weight in network.parameters()]
+        layers = [layer for network in networks for layer in network.modules() if share_statistics]
+        self._norms = [
+            layer for layer in layers if isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        ]
         self.trainable: list[nn.Parameter] = []
         self.optimizer = recipe.build(name, self.parameters)
         self.base_rate = self.optimizer.param_groups[0]["lr"]
         self.updates = 0
         self.skipped = torch.zeros((), dtype=torch.long, device=self.parameters[0].device)
         self._streak = self.skipped.clone()
+        self.gradient_norm: Tensor | None = None
+        self._steps = deque[int](maxlen=4 * STREAK_LIMIT)
         self._loss: Tensor | None = None
+        self._finite_loss: Tensor | None = None
         self._terms: dict[str, Tensor] = {}
-
-    def follow_schedule(self, step: int, epoch: int) -> None:
-        if schedule := self.recipe.schedule:
-            factor = schedule(epoch if schedule.unit == "epoch" else step)
-            self.optimizer.param_groups[0]["lr"] = float(self.base_rate * factor)
 
     def note(self, loss: Tensor, terms: dict[str, Tensor]) -> None:
         """Remember a loss whose gradients the next update will apply."""
@@ -53,19 +63,26 @@ class Updater:
         if loss is None or not (gradients := self._gradients(fill=trainer.world_size > 1)):
             return False
         # A loss can be infinite while its gradients are not. This makes every rank see it.
-        min(gradients, key=Tensor.numel).add_(loss * 0)
+        poison = loss * 0
+        min(gradients, key=Tensor.numel).add_(poison)
+        scaler = getattr(trainer.precision_plugin, "scaler", None)
         if trainer.world_size > 1:
             # Before unscaling, so that an overflow on one rank lowers the scale on all.
-            flat = trainer.strategy.reduce(torch.cat([part.flatten() for part in gradients]))
-            parts = flat.split([gradient.numel() for gradient in gradients])
-            torch._foreach_copy_(gradients, list(map(Tensor.view_as, parts, gradients)))
-        if scaler := getattr(trainer.precision_plugin, "scaler", None):
+            statistics = [part for norm in self._norms for part in norm.buffers() if part.ndim]
+            averaged = [*gradients, *statistics, *([poison] if scaler else [])]
+            flat = torch.cat([part.flatten() for part in averaged])
+            torch.distributed.all_reduce(flat)
+            parts = flat.div_(trainer.world_size).split([part.numel() for part in averaged])
+            torch._foreach_copy_(averaged, list(map(Tensor.view_as, parts, averaged)))
+        if scaler:
             scaler.unscale_(self.optimizer)
+            self._finite_loss = poison
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             callback.on_before_optimizer_step(trainer, trainer.lightning_module, self.optimizer)
         trainer.lightning_module.on_before_optimizer_step(self.optimizer)
 
-        broken = (self._clip(gradients) * 0).isnan()  # In fewer operations than `isfinite`.
+        self.gradient_norm = self._clip(gradients)
+        broken = (self.gradient_norm * 0).isnan()  # In fewer operations than `isfinite`.
         if deviation := self.recipe.gradient_noise / micro_batches:
             with seeded(seed, f"{self.name} noise", self.updates, device=broken.device):
                 noise = [torch.randn_like(gradient) for gradient in gradients]
@@ -78,6 +95,7 @@ class Updater:
             self.optimizer.step()
         self.optimizer.zero_grad()
         self.updates += 1
+        self._steps.append(trainer.global_step)
         self.skipped = self.skipped + broken
         self._streak = (self._streak + 1) * broken
         return True
@@ -101,17 +119,28 @@ class Updater:
             nn.utils.clip_grads_with_norm_(self.parameters, limit, norms.norm())
         return total
 
-    def check_streak(self, step: int) -> None:
+    def skipping_since(self) -> int | None:
+        """The step after which every update was skipped, if the latest was. This waits.
+
+        An overflow of float16 gradients under a finite loss is the scaler's normal work.
+        """
+        streak = int(self._streak)
+        if not streak or (
+            streak < STREAK_LIMIT and self._finite_loss is not None and self._finite_loss == 0
+        ):
+            return None
+        return self._steps[-min(streak, len(self._steps))]
+
+    def check_streak(self, step: int, limit: int) -> None:
         """Stop a run that no longer learns. This waits for the device."""
-        if (streak := int(self._streak)) < STREAK_LIMIT:
+        if (streak := int(self._streak)) < limit or self.skipping_since() is None:
             return
         names = [name for name, value in self._terms.items() if not value.isfinite()]
         cause = ", ".join(names) if names else f"the gradient of {' + '.join(self._terms)}"
         raise DivergenceError(
-            f"Stopped at step {step}: the last {streak} updates of the {self.name} were skipped "
-            f"because {cause} was not finite. The weights and the last checkpoint are unharmed. "
-            "Check the data for NaN, lower the learning rate, or use bf16-mixed in place of "
-            "16-mixed."
+            f"Stopped at step {step}: the last {streak} update(s) of the {self.name} were skipped "
+            f"because {cause} was not finite. Check the data for NaN, lower the learning rate, or "
+            "use bf16-mixed in place of 16-mixed."
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -126,6 +155,11 @@ class Updater:
 
         Otherwise the checkpoint's `lr` or `betas` would silently replace newly given ones.
         """
+        if state["optimizer"] != (chosen := type(self.optimizer).__name__):
+            raise InputError(
+                f"The {self.name}'s optimizer cannot change from {state['optimizer']} to {chosen} "
+                "when resuming. Fine-tune from the checkpoint to start new optimizers."
+            )
         self.updates = state["updates"]
         self.skipped = torch.full_like(self.skipped, state["skipped"])
         self.optimizer.register_load_state_dict_pre_hook(self._keep_settings)

@@ -1,7 +1,8 @@
 """What all DataModules share: loaders, seeded transforms, and one report of unusable files."""
 
+import os
 from collections.abc import Collection
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,13 @@ import numpy as np
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import rank_zero_warn
 
+from pl_gans.cache import Entry
 from pl_gans.core.batches import Batch, floats
+from pl_gans.core.module import GANModule
+from pl_gans.core.reporting import iteration
 from pl_gans.data.loader import OrderedLoader, StepLoader
 from pl_gans.data.tables import Split
-from pl_gans.errors import InputError, require_at_least
+from pl_gans.errors import InputError, require_at_least, require_size
 from pl_gans.files import digest
 from pl_gans.media.scanning import Picture
 from pl_gans.media.store import MEMORY_BUDGET, ImageStore, Reading
@@ -47,12 +51,14 @@ class BaseDataModule(LightningDataModule):
 
     def __post_init__(self) -> None:
         super().__init__()
-        require_at_least(1, batch_size=self.batch_size)
+        require_size(batch_size=self.batch_size)
         require_at_least(0, memory_budget=self.memory_budget, num_workers=self.num_workers)
         self.folder = Path(self.root).expanduser()
         self._splits: dict[str, Split] | None = None
         self._facts: dict[str, Any] = {}
         self._stores: list[ImageStore] = []
+        self._validation_limit: float | None = None
+        self._entries: list[Entry] = []
         self._orphans: dict[Path, str] = {}
         self._broken: dict[Path, str] = {}
         self._opened: list[tuple[Path, Collection[str]]] = []
@@ -78,11 +84,23 @@ class BaseDataModule(LightningDataModule):
         """The options, as plain values, whose change would make a resumed run inexact."""
         return {}
 
+    def options(self) -> dict[str, Any]:
+        """The constructor's arguments. A transform is given by its text."""
+        options = {item.name: getattr(self, item.name) for item in fields(self)}
+        if (transform := options.pop("transform", None)) is not None:
+            options["transform_text"] = repr(transform)
+        return options
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy reads the data again, since open cache files cannot travel."""
+        return vars(self) | {"_splits": None, "_stores": [], "_entries": []}
+
     @property
     def splits(self) -> dict[str, Split]:
         """The decoded data, read on first use."""
         if self._splits is None:
             self._stores, self._opened, self._orphans, self._broken = [], [], {}, {}
+            self._entries = []
             self._splits = self.read()
         return self._splits
 
@@ -105,6 +123,7 @@ class BaseDataModule(LightningDataModule):
         budget = 0 if shared else self.memory_budget - sum(item.held for item in self._stores)
         store = ImageStore(folder, reading, budget, self.cache_dir, self.shows_progress, pictures)
         self._stores.append(store)
+        self._entries += [store.entry] if store.entry else []
         self.note_opened(store.root, store.names, store.broken)
         return store
 
@@ -145,21 +164,43 @@ class BaseDataModule(LightningDataModule):
             + "\nMend or remove them, or go on without them with skip_broken=True." * enough
         )
 
-    def column(self, key: str, split: str = "train") -> Images:
+    def column(self, key: str, split: str = "train", stored: bool = False) -> Images:
         """One key of a split's items, unaugmented and on the CPU; images are uint8."""
         values, rows = self.splits[split].column(key)
 
         def read(indices: np.ndarray) -> Any:
-            return self.finish({key: values[rows[indices]]})[key]
+            items = values[rows[indices]]
+            return items if stored else self.finish({key: items})[key]
 
         return Images(len(rows), read)
 
+    def holds_out(self, split: str) -> bool:
+        """Whether `split` has items that training never sees."""
+        ours, trained = self.splits[split], self.splits["train"]
+        return not isinstance(ours, Split) or ours.tables[0] is not trained.tables[0]
+
+    def first_batch(self, split: str, count: int) -> Batch:
+        """A split's first items, as its loader gives them."""
+        items = self.splits[split]
+        return items.gather(np.arange(min(count, len(items))))
+
     def setup(self, stage: str | None = None) -> None:
         # Before decoding, which may take minutes.
-        module = self.trainer.lightning_module if self.trainer else None
-        if check := getattr(module, "check_image_shapes", None):
-            check(self.image_shapes, type(self).__name__)
+        if module := self._module():
+            module.check_image_shapes(self.image_shapes, type(self).__name__)
         _ = self.splits
+        # Scores of training items would pass for held-out ones, and pick the best checkpoint.
+        inherited = type(self).val_dataloader is BaseDataModule.val_dataloader
+        if self.trainer and stage == "fit" and inherited and not self.holds_out("val"):
+            self._validation_limit = self.trainer.limit_val_batches
+            self.trainer.limit_val_batches = 0
+
+    def teardown(self, stage: str | None = None) -> None:
+        if self.trainer and self._validation_limit is not None:
+            self.trainer.limit_val_batches, self._validation_limit = self._validation_limit, None
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown()
 
     def train_dataloader(self) -> StepLoader:
         seed = self._seed() if self.trainer else draw_seed()
@@ -184,7 +225,7 @@ class BaseDataModule(LightningDataModule):
             return self.augment(batch)
         if not trainer.training:
             return floats(self.finish(batch))
-        position = trainer.global_step, trainer.global_rank
+        position = iteration(trainer), trainer.global_rank
         with seeded(self._seed(), "batch", *position, device=trainer.strategy.root_device):
             return self.augment(batch)
 
@@ -210,6 +251,11 @@ class BaseDataModule(LightningDataModule):
                 "kept, but the run is no longer an exact continuation."
             )
 
+    def _module(self) -> GANModule | None:
+        module = self.trainer.lightning_module if self.trainer else None
+        return module if isinstance(module, GANModule) else None
+
     def _seed(self) -> int:
-        assert self.trainer is not None
-        return getattr(self.trainer.lightning_module, "seed", 0)
+        """The module's or, for an ordinary one, that of `seed_everything`."""
+        module = self._module()
+        return module.seed if module else int(os.environ.get("PL_GLOBAL_SEED", 0))

@@ -15,9 +15,9 @@ from pl_gans.data.loader import Position
 from pl_gans.data.pairing import NameIndex
 from pl_gans.data.tables import Column, Split, Table
 from pl_gans.errors import InputError, require_share
+from pl_gans.files import read_text
 from pl_gans.media.captions import read_boxes, read_captions
 from pl_gans.media.scanning import find_files, find_pictures
-from pl_gans.media.text import read_text
 from pl_gans.media.words import split_words
 
 # Folders by which the paths of an image and of its text file may differ.

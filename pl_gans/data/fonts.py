@@ -1,7 +1,5 @@
 """The DataModule for few-shot font generation."""
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -9,18 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from tqdm.auto import tqdm
 
+from pl_gans.cache import Item, cached, entry_path
 from pl_gans.data.base import BaseDataModule
 from pl_gans.data.episodes import EvaluationEpisodes, Font, TrainingEpisodes
 from pl_gans.data.tables import Table
 from pl_gans.errors import InputError, require_at_least, require_share
-from pl_gans.files import cache_folder, replacing
+from pl_gans.files import stamp
 from pl_gans.media.glyphs import (
     BLANK_ABOVE,
     FONT_SUFFIXES,
-    Face,
     named_character,
     read_faces,
     render,
@@ -150,36 +147,47 @@ class FontDataModule(BaseDataModule):
         order = stream(0, "characters").permutation(len(everything))
         mixed = [everything[index] for index in sorted(order, key=lambda index: index >= common)]
         wanted = list(dict.fromkeys([*script.cover(), *mixed]))[: self.max_characters]
-        for file in tqdm(
-            files, "Drawing fonts", delay=1, leave=False, disable=not self.shows_progress
-        ):
+        yield from self._drawn(files, wanted) if files else ()
+
+    def _drawn(self, files: list[str], wanted: list[str]) -> Iterator[_Glyphs]:
+        """From one cache file that all ranks map."""
+
+        def draw(file: str) -> Item | str:
             path = self.folder / file
             try:
-                drawn = [self._rendered(face, wanted) for face in read_faces(path)]
+                drawn = [render(face, wanted, self.side) for face in read_faces(path)]
             except InputError as error:
                 if not str(error).startswith(str(path)):
                     raise
-                self.note_orphan(path, str(error).removeprefix(f"{path} "))
-                continue
-            for number, (characters, glyphs) in enumerate(drawn):
-                name = f"{file}#{number}" if len(drawn) > 1 else file
-                yield name, path, glyphs, {item: place for place, item in enumerate(characters)}
+                return str(error).removeprefix(f"{path} ")
+            characters, glyphs = zip(*drawn)
+            return Item(np.concatenate(glyphs), characters)
 
-    def _rendered(self, face: Face, wanted: list[str]) -> tuple[list[str], np.ndarray]:
-        """From a cache file that all ranks map."""
-        wanted = [character for character in wanted if face.claimed.issuperset(character)]
-        digest = hashlib.sha256(face.path.read_bytes())
-        digest.update(json.dumps([face.number, self.side, wanted]).encode())
-        path = cache_folder(self.cache_dir) / "glyphs" / f"{digest.hexdigest()[:24]}.npy"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if not (path.exists() and path.with_suffix(".json").exists()):
-                characters, glyphs = render(face, wanted, self.side)
-                with replacing(path.with_suffix(".json")) as file:
-                    file.write(json.dumps(characters).encode())
-                with replacing(path) as file:
-                    np.save(file, glyphs[:, None])
-        return json.loads(path.with_suffix(".json").read_text()), np.load(path, mmap_mode="r")
+        def draw_all(missing: list[str]) -> Iterator[Item | str]:
+            quiet = not self.shows_progress
+            return map(draw, tqdm(missing, "Drawing fonts", delay=1, leave=False, disable=quiet))
+
+        source, paths = str(self.folder.resolve()), [self.folder / file for file in files]
+        listings = (path.with_suffix(".txt") for path in paths)
+        stamps = {
+            file: stamp(path) + (stamp(listing) if listing.exists() else "")
+            for file, path, listing in zip(files, paths, listings)
+        }
+        place = entry_path("glyphs", [source, self.side, wanted], self.cache_dir)
+        entry, broken = cached(place, source, stamps, draw_all)
+        self._entries.append(entry)
+        shape = entry.size // self.side**2, 1, self.side, self.side
+        glyphs = np.memmap(entry.file, np.uint8, "r", 0, shape) if entry.size else None
+        for file, path in zip(files, paths):
+            if file in broken:
+                self.note_orphan(path, broken[file])
+                continue
+            _, start, _, faces = entry.index[file]
+            first = start // self.side**2
+            for number, characters in enumerate(faces):
+                name = f"{file}#{number}" if len(faces) > 1 else file
+                yield name, path, glyphs, {item: at for at, item in enumerate(characters, first)}
+                first += len(characters)
 
     def _from_images(self, script: Script) -> Iterator[_Glyphs]:
         store = self.open_images(self.folder, Reading((self.side, self.side), 1, "pad"))

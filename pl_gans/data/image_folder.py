@@ -15,10 +15,6 @@ class ImageFolderDataModule(ImageDataModule):
     the centre of `load_size`. `ImageDataModule` and `BaseDataModule` describe the options.
     """
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._validation_limit: float | None = None
-
     def read(self) -> dict[str, Split]:
         table = self.folder_table(self.folder, "image")
         self.check_files(enough=bool(table))
@@ -28,18 +24,3 @@ class ImageFolderDataModule(ImageDataModule):
     def store(self) -> ImageStore:
         """The decoded images."""
         return self.splits["train"].column("image").values
-
-    def setup(self, stage: str | None = None) -> None:
-        super().setup(stage)
-        # Validating on the training images at each of these short epochs would only cost time.
-        inherited = type(self).val_dataloader is ImageFolderDataModule.val_dataloader
-        if self.trainer and stage == "fit" and inherited:
-            self._validation_limit = self.trainer.limit_val_batches
-            self.trainer.limit_val_batches = 0
-
-    def teardown(self, stage: str | None = None) -> None:
-        if self.trainer and self._validation_limit is not None:
-            self.trainer.limit_val_batches, self._validation_limit = self._validation_limit, None
-
-    def on_exception(self, exception: BaseException) -> None:
-        self.teardown()

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
+from pl_gans.core.reporting import iteration
+from pl_gans.metrics import Images
 from pl_gans.randomness import CPU, stream
 from pl_gans.ranks import rank_and_count
 
@@ -67,6 +69,11 @@ class OrderedSource(Protocol):
         """These items, with nothing random about them."""
 
 
+def _column(source: Any, key: str) -> Images:
+    values, rows = source.column(key)
+    return Images(len(rows), lambda indices: values[rows[indices]])
+
+
 class StepLoader:
     """Finite epochs of full, shuffled batches. Starting an epoch costs nothing.
 
@@ -97,9 +104,14 @@ class StepLoader:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for _ in range(len(self)):
-            step = self.trainer.global_step if self.trainer else self._step
+            step = iteration(self.trainer) if self.trainer else self._step
+            if self.trainer and self.trainer.overfit_batches:  # type: ignore[attr-defined]
+                step %= int(self.trainer.num_training_batches)
             self._step = step + 1
             yield self._prefetched(step) if self.workers else self._batch(step)
+
+    def items_of(self, key: str) -> Images:
+        return _column(self.source, key)
 
     def _batch(self, step: int) -> dict[str, Any]:
         batch = self.source.draw(Position(self.batch_size, self.seed, step, *rank_and_count()))
@@ -141,6 +153,9 @@ class OrderedLoader:
 
     def __init__(self, source: OrderedSource, batch_size: int) -> None:
         self.source, self.batch_size = source, batch_size
+
+    def items_of(self, key: str) -> Images:
+        return _column(self.source, key)
 
     def _starts(self) -> range:
         rank, ranks = rank_and_count()

@@ -65,7 +65,7 @@ class SpeechDataModule(BaseDataModule):
         named = any(split_of(str(name)) for name in self.speakers or ())
         folders = {"train": self.folder} if named else split_folders(self.folder)
         chosen = self._chosen(folders["train"])
-        found = {split: self._voices(folder, chosen, split) for split, folder in folders.items()}
+        found = self._voices(folders, chosen)
         self.check_files(enough=len(found["train"]) == len(chosen) and all(found.values()))
         if empty := [str(folders[split]) for split, voices in found.items() if not voices]:
             raise InputError(f"{empty[0]} has no recordings of {', '.join(chosen)}.")
@@ -110,22 +110,33 @@ class SpeechDataModule(BaseDataModule):
             require_choice("Each of speakers (in quotes, if it looks like a number)", name, present)
         return chosen
 
-    def _voices(self, folder: Path, chosen: list[str], split: str) -> list[Voice]:
-        present, voices = subfolders(folder), []
-        # A held-out folder may have speakers of its own, unless the user has named them.
-        for speaker in chosen if self.speakers or split == "train" else present:
-            if speaker in present and (names := find_files(folder / speaker, AUDIO_SUFFIXES)):
-                recordings = Recordings(
-                    folder / speaker,
-                    names,
-                    self.front_end,
-                    self.trim,
-                    self.cache_dir,
-                    self.shows_progress,
-                )
-                self.note_opened(recordings.root, recordings.spans, recordings.broken)
-                if recordings.spans:
-                    voices.append(Voice(speaker, recordings, recordings.spans))
+    def _voices(self, folders: dict[str, Path], chosen: list[str]) -> dict[str, list[Voice]]:
+        files = {
+            (split, speaker): [
+                (folder / speaker / name).relative_to(self.folder).as_posix()
+                for name in find_files(folder / speaker, AUDIO_SUFFIXES)
+            ]
+            for split, folder in folders.items()
+            # A held-out folder may have speakers of its own, unless the user has named them.
+            for speaker in (chosen if self.speakers or split == "train" else subfolders(folder))
+            if (folder / speaker).is_dir()
+        }
+        names = [name for group in files.values() for name in group]
+        recordings = Recordings(
+            self.folder, names, self.front_end, self.trim, self.cache_dir, self.shows_progress
+        )
+        self.note_opened(self.folder, recordings.spans, recordings.broken)
+        self._entries.append(recordings.entry)
+        voices: dict[str, list[Voice]] = {split: [] for split in folders}
+        for (split, speaker), group in files.items():
+            folder = folders[split] / speaker
+            spans = {
+                (self.folder / name).relative_to(folder).as_posix(): recordings.spans[name]
+                for name in group
+                if name in recordings.spans
+            }
+            if spans:
+                voices[split].append(Voice(speaker, folder, recordings, spans))
         return voices
 
     def augment(self, batch: Batch) -> Batch:

@@ -26,6 +26,7 @@ class Voice:
     """Some recordings of one speaker, joined end to end so that short ones train too."""
 
     speaker: str
+    folder: Path
     recordings: Recordings
     spans: dict[str, slice]
 
@@ -47,7 +48,7 @@ class Voice:
         return torch.tensor(frames[:MOST_SCORED_FRAMES, :-1].T)
 
     def path(self, name: str) -> Path:
-        return self.recordings.root / name
+        return self.folder / name
 
     def hold_out(self, share: float) -> tuple["Voice", "Voice"]:
         """Chosen by name, so that speakers hold out the same sentences; or a single file's end."""

@@ -64,9 +64,9 @@ class Residual(nn.Sequential):
 
 
 class PatchDiscriminator(nn.Module):
-    """Gives a logit to each 70 x 70 patch (arXiv 1611.07004): 30 x 30 of them at 256 px.
+    """The PatchGAN, which gives a logit to each 70 x 70 patch (arXiv 1611.07004).
 
-    `bias` concerns the convolutions that a norm follows.
+    At 256 px there are 30 x 30 of them. `bias` concerns the convolutions that a norm follows.
     """
 
     def __init__(self, channels: int, width: int, norm: Norm, bias: bool) -> None:
@@ -81,4 +81,4 @@ class PatchDiscriminator(nn.Module):
 
     def forward(self, *images: Tensor) -> Tensor:
         """Several images are judged together, with their channels joined in the order given."""
-        return self.layers(torch.cat(images, 1))
+        return self.layers(torch.cat(images, 1) if images[1:] else images[0])

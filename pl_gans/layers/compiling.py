@@ -22,3 +22,11 @@ def compile_network(network: nn.Module, device: torch.device) -> None:
             gate.fused = True
     else:
         network.compile(dynamic=False)
+
+
+def uncompile_network(network: nn.Module) -> None:
+    """Undo `compile_network`."""
+    for layer in network.modules():
+        vars(layer).pop("_compiled_call_impl", None)
+        if isinstance(layer, GatedLinearUnit):
+            layer.fused = False

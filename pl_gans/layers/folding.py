@@ -1,22 +1,21 @@
 """Removes batch norm and spectral norm from a trained network, for faster inference."""
 
-import copy
-
 import torch
 from torch import nn
 
 from pl_gans.layers.noise import NoiseInjection
 from pl_gans.layers.spectral import SpectralLayer
+from pl_gans.layers.views import eval_view
 
 
 @torch.no_grad()
 def folded(network: nn.Module) -> nn.Module:
-    """A frozen copy that computes what `network` does in eval mode.
+    """A twin that computes what `network` does in eval mode, with its present weights.
 
     A batch norm is folded where it follows a spectral layer in an `nn.Sequential`, directly or
     after a `NoiseInjection`. Other layers stay as they are.
     """
-    network = copy.deepcopy(network).eval().requires_grad_(False)
+    network = eval_view(network)
     for module in list(network.modules()):
         if isinstance(module, nn.Sequential):
             _fold_batch_norms(module)

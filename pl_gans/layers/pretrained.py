@@ -1,15 +1,32 @@
 """Pretrained networks and their weights, from the model hub or from a local file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from torch import Tensor, nn
 
 from pl_gans.errors import InputError
 from pl_gans.layers.convolution import prepare_convolutions
 from pl_gans.randomness import seeded
 from pl_gans.transforms import ImageSize, resize, standardize, to_rgb
+
+
+@contextmanager
+def _fetching(name: str, local: str | None, option: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Downloads and weight files fail in many types.
+        reason = " ".join(str(error).split())[:200]
+        what = f"load {local} as" if local else "get"
+        raise InputError(
+            f"Could not {what} the weights of timm/{name} ({type(error).__name__}: {reason}). Ways "
+            f"out: give a local copy as {option}; fill $HF_HOME from a machine with network "
+            "access; or choose options that do not need them."
+        ) from error
 
 
 def read_weights(
@@ -21,22 +38,28 @@ def read_weights(
     """
     from huggingface_hub import hf_hub_download
 
-    try:
-        path = local or hf_hub_download(f"timm/{name}", "model.safetensors")
-    except Exception as error:  # The hub's client has no common base for network errors.
-        raise InputError(
-            f"timm/{name} could not be downloaded ({type(error).__name__}). Give a local copy as "
-            f"{option}, or choose options that do not need it."
-        ) from error
-    try:
-        with safe_open(path, "pt") as file:
-            keys = file.keys()
-            weights = {key: file.get_tensor(key) for key in keys if key.startswith(prefixes)}
-    except SafetensorError as error:
-        raise InputError(f"{option}: {path} is not a safetensors file ({error}).") from error
+    with (
+        _fetching(name, local, option),
+        safe_open(local or hf_hub_download(f"timm/{name}", "model.safetensors"), "pt") as file,
+    ):
+        keys = file.keys()
+        weights = {key: file.get_tensor(key) for key in keys if key.startswith(prefixes)}
     if not weights:
-        raise InputError(f"{option}: {path} has no {prefixes[0]}* tensors, as {name} has.")
+        raise InputError(f"{option}: {local} has no {prefixes[0]}* tensors, as {name} has.")
     return weights
+
+
+def create_timm_model(
+    name: str, local: str | None, option: str, pretrained: bool = True, **options: Any
+) -> Any:
+    """timm's model `name`, with its downloaded weights or those of the file `local`."""
+    import timm
+
+    if local:
+        options["pretrained_cfg_overlay"] = {"file": local}
+    # Building a network draws random weights, which must not shift anyone's random stream.
+    with _fetching(name, local, option), seeded(0, "backbone"):
+        return timm.create_model(name, pretrained, **options)
 
 
 class TimmBackbone(nn.Module):
@@ -65,19 +88,9 @@ class TimmBackbone(nn.Module):
         if ":" in name or not timm.is_model(name):
             raise InputError(f"Unknown backbone {name!r}. Give the name of a model in timm.")
         options: dict[str, Any] = {"out_indices": stages} if stages else {}
-        if weights:
-            options["pretrained_cfg_overlay"] = {"file": weights}
-        try:
-            with seeded(0, "backbone"):
-                self.network: Any = timm.create_model(
-                    name, pretrained, features_only=True, **options
-                )
-        except Exception as error:  # Downloads and weight files fail in many types.
-            reason = " ".join(str(error).split())[:200]
-            raise InputError(
-                f"Could not get the backbone {name} ({type(error).__name__}: {reason}). Give a "
-                "local copy as backbone_weights, or choose another backbone."
-            ) from error
+        self.network = create_timm_model(
+            name, weights, "backbone_weights", pretrained, features_only=True, **options
+        )
         settings: Any = self.network.pretrained_cfg
         free = size and not settings.get("fixed_input_size")
         self.size: Any = size if free else settings["input_size"][1:]

@@ -107,9 +107,10 @@ class SpectralLayer(nn.Module):
     @torch.no_grad()
     def fold(self, scale: Tensor | None = None, shift: Tensor | None = None) -> None:
         """Bake in the normalisation and a following `scale` and `shift` per output channel."""
-        kernel = self.kernel()
-        if scale is not None:
-            kernel = kernel * (scale if self.transposed else scale.view(-1, 1, 1, 1))
+        factor = self.weight.new_ones(()) if scale is None else scale
+        if self.singular_vector is not None:
+            factor = factor / (self.singular_vector @ self.by_output()).norm()
+        kernel = self.weight * (factor if self.transposed else factor.view(-1, 1, 1, 1))
         self.weight = nn.Parameter(kernel, requires_grad=False)
         if scale is not None and shift is not None:
             self.bias = nn.Parameter(

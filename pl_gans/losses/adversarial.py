@@ -36,12 +36,12 @@ def non_saturating_generator(fake: Tensor, real: Tensor | None = None) -> Tensor
 
 
 def least_squares_discriminator(real: Tensor, fake: Tensor) -> Tensor:
-    """Squared distance of real from 1 plus that of fake from 0, not halved."""
+    """LSGAN: the squared distance of real from 1 plus that of fake from 0, not halved."""
     return (real.float() - 1).square().mean() + fake.float().square().mean()
 
 
 def least_squares_generator(fake: Tensor, real: Tensor | None = None) -> Tensor:
-    """Squared distance of fake from 1."""
+    """LSGAN: the squared distance of fake from 1."""
     return (fake.float() - 1).square().mean()
 
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from pl_gans.errors import InputError
 from pl_gans.layers import prepare_convolutions, read_weights
-from pl_gans.transforms import spread_crops, to_float, to_rgb
+from pl_gans.transforms import spread_crops, to_display, to_float, to_rgb
 
 
 class LPIPS(nn.Module):
@@ -39,17 +39,18 @@ class LPIPS(nn.Module):
 
     @torch.no_grad()
     def measure(self, output: Tensor, target: Tensor) -> Tensor:
-        """The mean distance of uint8 batches, in full precision and one image at a time.
+        """The N distances of uint8 or float batches, in full precision and one image at a time.
 
         Images of over a megapixel are judged by nine windows of 256 px.
         """
-        if output[0, 0].numel() > 2**20:
-            output, target = spread_crops(output, 256), spread_crops(target, 256)
-        pairs = zip(
-            *(to_float(part).to(next(self.parameters())).split(1) for part in (output, target))
-        )
-        with torch.autocast(output.device.type, enabled=False):
-            return torch.cat([self(*pair) for pair in pairs]).mean()
+        distances = []
+        for pair in zip(output.split(1), target.split(1)):
+            large = output[0, 0].numel() > 2**20
+            parts = (to_display(spread_crops(part, 256) if large else part) for part in pair)
+            windows = (to_float(part).to(next(self.parameters())).split(1) for part in parts)
+            with torch.autocast(next(self.parameters()).device.type, enabled=False):
+                distances.append(torch.cat(list(map(self, *windows))).mean())
+        return torch.stack(distances)
 
 
 class VGGFeatures(nn.Module):

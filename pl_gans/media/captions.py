@@ -7,8 +7,9 @@ from itertools import chain
 from pathlib import Path
 
 from pl_gans.errors import InputError
+from pl_gans.files import read_text
 from pl_gans.media.reading import Box
-from pl_gans.media.text import names_image, read_rows, read_text
+from pl_gans.media.text import names_image, read_rows
 
 _USUAL_COLUMNS = ("caption", "captions", "text", "prompt", "description", "comment")
 _FILE_COLUMN = re.compile("(?i)file|image|img|path|name|id")

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, features
 
 from pl_gans.errors import InputError
+from pl_gans.files import read_text
 from pl_gans.media.scripts import Script
-from pl_gans.media.text import read_text
 
 FONT_SUFFIXES = (".ttf", ".otf", ".ttc", ".otc")
 # An image whose darkest pixel is lighter than this has no ink.

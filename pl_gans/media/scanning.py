@@ -14,7 +14,7 @@ from pl_gans.media.reading import READABLE, UNREADABLE, Box, is_image
 
 # Besides hidden names: archive and NAS litter, and logged sample grids.
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lightning_logs"})
-_SUFFIXES = READABLE | UNREADABLE
+PICTURE_SUFFIXES = READABLE | UNREADABLE
 
 
 class Picture(NamedTuple):
@@ -48,7 +48,7 @@ def _is_litter(entry: os.DirEntry[str]) -> bool:
     return entry.name.startswith(".") or entry.name in _LITTER
 
 
-def _walk(root: PathLike) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk(root: PathLike) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Each file and its path below `root`. Links are followed once, and runs are left out."""
     visited, waiting = set(), deque([(str(existing_folder(root)), "")])
     while waiting:
@@ -68,15 +68,15 @@ def _walk(root: PathLike) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 def find_files(root: PathLike, suffixes: tuple[str, ...]) -> list[str]:
     """The sorted paths below `root` with one of these lower-case suffixes, in any letter case."""
-    return sorted(name for name, _ in _walk(root) if name.lower().endswith(suffixes))
+    return sorted(name for name, _ in walk(root) if name.lower().endswith(suffixes))
 
 
-def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
-    """Every picture below `root`, readable or not, sorted by name."""
+def find_pictures(root: PathLike, progress: bool = True, arrays: bool = False) -> list[Picture]:
+    """Every picture below `root`, readable or not, sorted by name. `arrays` adds .npy files."""
     pictures = []
     options: dict[str, Any] = {"delay": 1, "leave": False, "disable": not progress}
-    for name, entry in tqdm(_walk(root), "Scanning", unit=" files", **options):
-        if _is_picture(entry):
+    for name, entry in tqdm(walk(root), "Scanning", unit=" files", **options):
+        if _is_picture(entry) or (arrays and name.lower().endswith(".npy")):
             facts = entry.stat(follow_symlinks=entry.is_file())
             pictures.append(Picture(name, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
     if not pictures:
@@ -89,6 +89,6 @@ def find_pictures(root: PathLike, progress: bool = True) -> list[Picture]:
 
 def _is_picture(entry: os.DirEntry[str]) -> bool:
     if suffix := os.path.splitext(entry.name)[1].lower():
-        return suffix in _SUFFIXES
+        return suffix in PICTURE_SUFFIXES
     # A dangling link may stand for a whole disk of pictures, so it is named as broken.
     return is_image(entry.path) if entry.is_file() else entry.is_symlink()

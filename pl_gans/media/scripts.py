@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from pl_gans.errors import InputError
-from pl_gans.files import PathLike
-from pl_gans.media.text import read_text
+from pl_gans.files import PathLike, read_text
 
 
 def _letters(*ranges: tuple[int, int]) -> list[str]:

@@ -7,19 +7,13 @@ from itertools import islice
 from pathlib import Path
 
 from pl_gans.errors import InputError
+from pl_gans.files import read_text
 from pl_gans.media.reading import READABLE, UNREADABLE
 
 Row = tuple[int, list[str]]
 _SUFFIXES = tuple(READABLE | UNREADABLE)
 # Enough rows to get past any titles, and to see which separator the others use.
 _SAMPLE_ROWS = 200
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or 'CSV UTF-8'.") from error
 
 
 def names_image(cell: str) -> bool:

@@ -3,95 +3,57 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, NamedTuple
+from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from pl_gans.cache import Entry, Item, entry_path
 from pl_gans.errors import InputError, require_at_least
-from pl_gans.files import cache_folder, replacing
 from pl_gans.media.writing import to_grid
+from pl_gans.metrics.copies import Copies, CopyFinder
 from pl_gans.metrics.extractors import Extractor, Features
+from pl_gans.metrics.images import Comparison, Images
 from pl_gans.metrics.scores import compare, diagnose, nearest
-from pl_gans.randomness import CPU, stream
+from pl_gans.randomness import CPU
 from pl_gans.ranks import from_all_ranks, from_rank_zero, rank_and_count
 from pl_gans.transforms import resize
 
 
-class Images(NamedTuple):
-    """`length` images, of which `read(indices)` gives any as uint8 N x C x H x W.
-
-    It also serves for what goes with images, such as labels and captions.
-    """
-
-    length: int
-    read: Callable[[np.ndarray], Tensor]
-
-    def at_most(self, limit: int) -> "Images":
-        """A fixed random subset, if there are more than `limit`."""
-        if self.length <= limit:
-            return self
-        return self.take(np.sort(stream(0, "subset").choice(self.length, limit, replace=False)))
-
-    def take(self, chosen: np.ndarray) -> "Images":
-        return Images(len(chosen), lambda indices: self.read(chosen[indices]))
-
-    def first(self, limit: int) -> "Images":
-        return self._replace(length=min(limit, self.length))
-
-    def mapped(self, function: Callable[[Tensor], Any]) -> "Images":
-        """These images after `function`, which runs when they are read."""
-        return self._replace(read=lambda indices: function(self.read(indices)))
-
-    def followed_by(self, other: "Images") -> "Images":
-        """Both sets, end to end. Indices must rise."""
-
-        def read(indices: np.ndarray) -> Tensor:
-            ours = indices < self.length
-            parts = (self, indices[ours]), (other, indices[~ours] - self.length)
-            return _join([images.read(rows) for images, rows in parts if len(rows)])
-
-        return Images(self.length + other.length, read)
-
-    def whole(self) -> Any:
-        starts = range(0, self.length, 256)
-        return _join([self.read(np.arange(at, min(at + 256, self.length))) for at in starts])
-
-
-def _join(parts: list[Any]) -> Any:
-    return torch.cat(parts) if isinstance(parts[0], Tensor) else [*chain.from_iterable(parts)]
-
-
-class Comparison(NamedTuple):
-    """Generated images, and the real ones that they should be like."""
-
-    real: Images
-    fake: Images
-
-
-def samples_of(model: Any, count: int, seed: int) -> Images:
-    """A model's first `count` samples, drawn when they are read. Indices must be consecutive."""
-
-    def read(indices: np.ndarray) -> Tensor:
-        return torch.cat(list(model.sample_batches(len(indices), seed, start=int(indices[0]))))
-
-    return Images(count, read)
-
-
 @dataclass
 class Evaluation:
-    """The scores, how they were measured, and the features behind them."""
+    """The scores, how they were measured, the features behind them, and each sample's verdict."""
 
     scores: dict[str, float]
     protocol: dict[str, Any]
     features: Features
+    copies: Copies
+
+
+def combined(
+    results: Mapping[str, Evaluation], comparisons: Mapping[str, Comparison]
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """The mean scores of several comparisons, with each one's distance; and their protocols."""
+    protocols = {name: results[name].protocol | dict(comparisons[name].notes) for name in results}
+    first, *others = results.values()
+    if not others:
+        return first.scores, next(iter(protocols.values()))
+    scores = {
+        key: (sum if key == "copies" else fmean)(result.scores[key] for result in results.values())
+        for key in first.scores
+        if all(key in other.scores for other in others)
+    }
+    distance = next(iter(scores))
+    return scores | {
+        f"{distance}/{name}": results[name].scores[distance] for name in results
+    }, protocols
 
 
 class Evaluator:
@@ -106,6 +68,8 @@ class Evaluator:
         batch_size: Images per pass of the extractor.
         device: Where it runs.
         progress: Show progress bars.
+        pause: All ranks call it between batches. It may raise an error to end the work.
+        uncropped: The images to search for copies, where they are more or larger than `real`.
     """
 
     def __init__(
@@ -115,6 +79,8 @@ class Evaluator:
         batch_size: int = 32,
         device: torch.device = CPU,
         progress: bool = True,
+        pause: Callable[[], None] = lambda: None,
+        uncropped: Images | None = None,
     ) -> None:
         require_at_least(1, batch_size=batch_size)
         if real.length < 2:
@@ -123,20 +89,33 @@ class Evaluator:
         self.real = real
         self.batch_size = batch_size
         self.device = device
+        self.pause = pause
         self._rank, self._ranks = rank_and_count()
         self._progress = progress and self._rank == 0
+        height, width = real.read(np.arange(1)).shape[2:]
+        self._finder = CopyFinder(uncropped or real, (height, width))
         self._real_features: Features | None = None
 
     def evaluate(self, fake: Images) -> Evaluation:
         """Score `fake`, and warn if it has collapsed or copies the real set."""
-        real, features = self.real_features(), self._extract(fake, "Generated features")
+        real, drawn = self.real_features(), {}
+
+        def read(indices: np.ndarray) -> Tensor:
+            drawn[int(indices[0])] = self._finder.thumbnails(images := fake.read(indices))
+            return images
+
+        features = self._extract(fake._replace(read=read), "Generated features")
+        parts = sorted(item for share in from_all_ranks(drawn) for item in share.items())
+        copies = from_rank_zero(
+            lambda: self._finder.find(fake, torch.cat([part for _, part in parts]))
+        )
         scores = from_rank_zero(lambda: compare(real, features, self.extractor.suffix))
+        scores["copies"] = int(copies.is_copy.sum())
         for problem in diagnose(scores, self.extractor.suffix) if self._rank == 0 else ():
             warnings.warn(problem, stacklevel=2)
-        _, _, height, width = self.real.read(np.arange(1)).shape
         counts = {"real_images": self.real.length, "generated_images": fake.length}
-        protocol = {**self.extractor.protocol, "image_size": [height, width], **counts}
-        return Evaluation(scores, protocol, features)
+        protocol = {**self.extractor.protocol, "image_size": list(self._finder.size), **counts}
+        return Evaluation(scores, protocol, features, copies)
 
     def neighbor_grid(self, fake: Images, evaluation: Evaluation, rows: int = 8) -> Tensor:
         """The samples closest to any real image, each followed by its nearest real images."""
@@ -157,17 +136,15 @@ class Evaluator:
     def _cached_real_features(self) -> Features:
         if "weights" not in self.extractor.protocol:  # Nothing identifies a user's own code.
             return self._extract(self.real, "Real features")
-        name = from_rank_zero(self._real_digest)
-        path = cache_folder() / "features" / f"{name}.safetensors"
-        values = from_rank_zero(
-            lambda: safetensors.torch.load_file(path)["values"] if path.exists() else None
-        )
+        path = entry_path("features", from_rank_zero(self._real_digest))
+        values = from_rank_zero(lambda: _stored_features(path))
         if values is None:
             values = self._extract(self.real, "Real features").values
             if self._rank == 0:
                 # A read-only or full cache costs time later, and must not cost the run.
-                with suppress(OSError), replacing(path) as file:
-                    file.write(safetensors.torch.save({"values": values}))
+                with suppress(OSError):
+                    item = Item(values.contiguous().numpy(), len(values))
+                    Entry.write(path, self.extractor.protocol["network"], [("values", "", item)])
         return Features(values)
 
     def _real_digest(self) -> str:
@@ -182,10 +159,23 @@ class Evaluator:
             yield np.arange(start, min(start + self.batch_size, length))
 
     def _extract(self, images: Images, label: str) -> Features:
-        mine = list(self._batches(images.length))[self._rank :: self._ranks]
-        bar = tqdm(mine, label, unit=" batches", delay=5, leave=False, disable=not self._progress)
-        parts = [self.extractor(images.read(indices), self.device) for indices in bar]
+        batches, parts = list(self._batches(images.length)), []
+        rounds = range(self._rank, self._rank + len(batches), self._ranks)
+        for place in tqdm(
+            rounds, label, unit=" batches", delay=5, leave=False, disable=not self._progress
+        ):
+            if place < len(batches):
+                parts.append(self.extractor(images.read(batches[place]), self.device))
+            self.pause()
         shares = from_all_ranks(parts)
         total = sum(map(len, shares))
         parts = [shares[index % self._ranks][index // self._ranks] for index in range(total)]
         return Features(*(torch.cat(kind) for kind in zip(*parts) if kind[0] is not None))
+
+
+def _stored_features(path: Path) -> Tensor | None:
+    if not (entry := Entry.open(path)):
+        return None
+    entry.touch()
+    content, count = entry.item("values")
+    return torch.frombuffer(content, dtype=torch.float32).view(count, -1)

@@ -3,6 +3,8 @@
 import hashlib
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from pl_gans.errors import InputError
+from pl_gans.layers import create_timm_model
 from pl_gans.randomness import seeded
-from pl_gans.transforms import imagenet_input, to_float, to_rgb, to_uint8
+from pl_gans.transforms import imagenet_input, to_display
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 # The start of the canonical file's SHA-256, as its name gives it.
@@ -93,18 +96,31 @@ class Extractor:
 
     @torch.no_grad()
     def __call__(self, images: Tensor, device: torch.device | None = None) -> Features:
-        """Features of uint8 images with 1, 3 or 4 channels, computed on `device`."""
+        """Features of images as `to_display` shows them, computed on `device`."""
         weight = next(self.network.parameters(), images)
         device = device or weight.device
         if weight.device != device:
             self.network.to(device)
         images = images.to(device)
-        if images.shape[1] != 3:
-            images = to_uint8(to_rgb(to_float(images)))
-        with torch.autocast(device.type, enabled=False):
+        images = to_display(images)
+        with torch.autocast(device.type, enabled=False), _without_tf32():
             output = self.network.eval()(images)
         parts = output if isinstance(output, tuple) else (output,)
         return Features(*(part.flatten(1).float().cpu() for part in parts))
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """TensorFloat-32 keeps 10 bits, which moves a distance by more than models differ."""
+    switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        yield
+    finally:
+        for switch, precision in zip(switches, before):
+            switch.fp32_precision = precision
 
 
 def _file_hash(path: str) -> str:
@@ -149,9 +165,7 @@ class _Timm(nn.Module):
             )
         # DINOv2 is published at 518 px, but its distances are at 224 px.
         options: dict[str, Any] = {"img_size": 224} if "dinov2" in self.name else {}
-        if weights:
-            options["pretrained_cfg_overlay"] = {"file": weights}
-        model: Any = timm.create_model(self.name, pretrained=True, **options)
+        model = create_timm_model(self.name, weights, "`weights`", **options)
         self.model = model
         self.settings: dict[str, Any] = model.pretrained_cfg
         self.size = (224, 224) if "img_size" in options else self.settings["input_size"][1:]

@@ -57,7 +57,9 @@ def _luma(images: Tensor) -> Tensor:
 
 
 def _psnr(output: Tensor, target: Tensor) -> Tensor:
-    return 10 * (255**2 / (output - target).square().mean((1, 2, 3))).log10()
+    from torchmetrics.functional.image import peak_signal_noise_ratio
+
+    return peak_signal_noise_ratio(output, target, 255.0, reduction="none", dim=(1, 2, 3))
 
 
 def _ssim(output: Tensor, target: Tensor) -> Tensor:

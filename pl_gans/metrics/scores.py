@@ -18,7 +18,7 @@ def distance_name(suffix: str) -> str:
 
 
 def score_names(suffix: str) -> list[str]:
-    return [distance_name(suffix), *(name + suffix for name in _NAMES)]
+    return [distance_name(suffix), *(name + suffix for name in _NAMES), "copies"]
 
 
 def nearest(queries: Tensor, references: Tensor, count: int = 1) -> Tensor:
@@ -81,9 +81,9 @@ def diagnose(scores: dict[str, float], suffix: str = "") -> list[str]:
             f"The generated images are nearly all alike: their diversity is {diversity:.0%} of "
             "the real set's. Unless training has only just begun, the generator has collapsed."
         )
-    if (distance := scores.get("nearest_distance" + suffix, 1)) < COPYING_BELOW:
+    if copies := scores.get("copies"):
         problems.append(
-            "The generator is copying its training images: a sample's distance to the nearest "
-            f"one is {distance:.0%} of the distance between real neighbours."
+            f"The generator is copying its training images: {copies} of the samples are copies. "
+            "`pl-gans evaluate --copies FILE` lists them."
         )
     return problems

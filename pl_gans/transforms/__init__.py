@@ -6,6 +6,7 @@ from pl_gans.transforms.geometry import (
     ImageSize,
     as_size,
     center_crop,
+    limited_size,
     pyramid,
     random_crop,
     random_flip,
@@ -15,15 +16,18 @@ from pl_gans.transforms.geometry import (
     resize_and_crop,
     shrink_with_border,
     together,
+    whole_size,
 )
 from pl_gans.transforms.tiling import pad_to_multiple, spread_crops, tiled
 from pl_gans.transforms.values import (
     imagenet_input,
     inception_input,
     standardize,
+    to_display,
     to_float,
     to_rgb,
     to_uint8,
+    upload,
 )
 
 __all__ = [
@@ -34,6 +38,7 @@ __all__ = [
     "center_crop",
     "imagenet_input",
     "inception_input",
+    "limited_size",
     "pad_to_multiple",
     "pyramid",
     "random_crop",
@@ -46,8 +51,11 @@ __all__ = [
     "spread_crops",
     "standardize",
     "tiled",
+    "to_display",
     "to_float",
     "to_rgb",
     "to_uint8",
     "together",
+    "upload",
+    "whole_size",
 ]

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pl_gans.errors import InputError
+from pl_gans.errors import InputError, require_size
 
 ImageSize = int | tuple[int, int]
 
@@ -24,6 +24,21 @@ def as_size(size: int | Sequence[int]) -> tuple[int, int]:
     return int(pair[0]), int(pair[1])
 
 
+def limited_size(size: int | Sequence[int]) -> tuple[int, int]:
+    """`as_size`, for a size that a user or a file has asked for."""
+    require_size(side=max(as_size(size)))
+    return as_size(size)
+
+
+def whole_size(size: tuple[int, int], load_size: Sequence[int]) -> tuple[int, int]:
+    """The size at which a whole picture has the scale of `size` crops cut from `load_size`.
+
+    Where the crops are only a jitter, as with pix2pix's 256 of 286, its authors use `size`.
+    """
+    jitter = all(loaded <= 1.25 * side for loaded, side in zip(load_size, size))
+    return size if jitter else as_size(load_size)
+
+
 def _like(result: Tensor, images: Tensor) -> Tensor:
     """Bring a float `result` back to the type of `images`."""
     return (result if images.is_floating_point() else result.round().clamp(0, 255)).to(images.dtype)
@@ -34,9 +49,11 @@ def _floats(images: Tensor) -> Tensor:
 
 
 def resize(images: Tensor, size: ImageSize, mode: str = "bilinear") -> Tensor:
-    """Resize with antialiasing, by "bilinear" or "bicubic" filtering."""
+    """Resize with antialiasing, by "bilinear" or "bicubic" filtering; or "nearest", unblended."""
     if images.shape[2:] == as_size(size):
         return images
+    if mode == "nearest":
+        return F.interpolate(images, as_size(size), mode="nearest-exact")
     return _like(F.interpolate(_floats(images), as_size(size), mode=mode, antialias=True), images)
 
 

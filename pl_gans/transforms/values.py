@@ -11,6 +11,11 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
+def upload(values: Tensor, device: torch.device) -> Tensor:
+    """A temporary of the CPU, on `device`. Only CUDA may copy it later; MPS would find it freed."""
+    return values.to(device, non_blocking=device.type == "cuda")
+
+
 def to_float(images: Tensor) -> Tensor:
     """uint8 to float32 in [-1, 1]. Floats pass unchanged."""
     return images if images.is_floating_point() else images.float().div_(127.5).sub_(1)
@@ -28,6 +33,15 @@ def to_rgb(images: Tensor) -> Tensor:
     if images.shape[1] == 4:
         return 1 + (images[:, :3] - 1) * (images[:, 3:] + 1) / 2
     return images.expand(-1, 3, -1, -1)
+
+
+def to_display(images: Tensor) -> Tensor:
+    """Any images as uint8 RGB. Of bands (floats, or other channel counts), the first three."""
+    if images.dtype == torch.uint8 and images.shape[1] == 3:
+        return images
+    if images.is_floating_point() or images.shape[1] != 4:
+        images = images[:, : 3 if images.shape[1] >= 3 else 1]
+    return to_uint8(to_rgb(to_float(images)))
 
 
 def inception_input(images: Tensor, size: ImageSize = 299) -> Tensor:

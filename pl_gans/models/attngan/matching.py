@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.layers import prepare_convolutions
-from pl_gans.models.attngan.text import Text
 from pl_gans.randomness import stream
+from pl_gans.tasks.text_to_image import Text
 from pl_gans.transforms import to_rgb
 
 INCEPTION, SMALL = "inception_v3.tv_in1k", "small"

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.layers import Residual, SpectralConvolution, SpectralProjection, SpectralUpsampling
-from pl_gans.models.attngan.networks import Drawing, Judge, Prompt, read_words
+from pl_gans.models.attngan.networks import ConditionalDiscriminator, read_words
+from pl_gans.tasks.text_to_image import Drawing, Prompt
 
 SELF_ATTENTION_SIDE = 64
 
@@ -149,15 +150,20 @@ class _Trunk(nn.Module):
         )
         for block in reversed(self.blocks):
             features = block(features) + smaller.pop()
-        spread = (features.float().var(0, correction=0) + 1e-8).sqrt().mean().to(features.dtype)
-        return torch.cat([features, spread.expand(len(features), 1, 4, 4)], 1)
+        # The minibatch standard deviation, as one more channel.
+        deviation = (features.float().var(0, correction=0) + 1e-8).sqrt().mean().to(features.dtype)
+        return torch.cat([features, deviation.expand(len(features), 1, 4, 4)], 1)
 
 
-def discriminator(side: int, channels: int, width: int, text_width: int) -> Judge:
+def discriminator(
+    side: int, channels: int, width: int, text_width: int
+) -> ConditionalDiscriminator:
     """For a list of batches of every size from 4 to `side`."""
     widths = _widths(side, width)
     top = widths[4]
     with_text = nn.Sequential(
         *_judging_block(top + 1 + text_width, top), nn.Conv2d(top, 1, 4, bias=False)
     )
-    return Judge(_Trunk(widths, channels), nn.Conv2d(top + 1, 1, 4, bias=False), with_text)
+    return ConditionalDiscriminator(
+        _Trunk(widths, channels), nn.Conv2d(top + 1, 1, 4, bias=False), with_text
+    )

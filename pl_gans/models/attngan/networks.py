@@ -1,6 +1,5 @@
 """AttnGAN's networks (Xu et al., CVPR 2018, arXiv 1711.10485). Image lists run small to large."""
 
-from dataclasses import dataclass, field
 from itertools import pairwise
 
 import torch
@@ -16,26 +15,9 @@ from pl_gans.layers import (
     prepare_convolutions,
 )
 from pl_gans.losses import kl_divergence
-from pl_gans.models.attngan.text import Text
+from pl_gans.tasks.text_to_image import Drawing, Prompt
 
 CONDITION_SIZE = LATENT_SIZE = 100
-
-
-@dataclass
-class Prompt:
-    """Encoded captions, and a row of standard normal noise for each."""
-
-    text: Text
-    noise: Tensor
-
-
-@dataclass
-class Drawing:
-    """Images in [-1, 1], the N x T x H x W attention of each word stage, and any extra losses."""
-
-    images: list[Tensor] = field(default_factory=list)
-    attention: list[Tensor] = field(default_factory=list)
-    terms: dict[str, Tensor] = field(default_factory=dict)
 
 
 def read_words(features: Tensor, words: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,9 +89,10 @@ class Generator(nn.Module):
 
     def forward(self, prompt: Prompt) -> Drawing:
         words, sentence, mask = prompt.text
+        # Conditioning augmentation: the code is drawn from a Gaussian around the sentence.
         mean, log_variance = self.condition(sentence).to(sentence.dtype).chunk(2, 1)
-        wobble, latents = prompt.noise.split([CONDITION_SIZE, LATENT_SIZE], 1)
-        code = torch.cat([mean + (log_variance / 2).exp() * wobble, latents], 1)
+        condition_noise, latents = prompt.noise.split([CONDITION_SIZE, LATENT_SIZE], 1)
+        code = torch.cat([mean + (log_variance / 2).exp() * condition_noise, latents], 1)
         maps = [self.sketch(self.stem(code).view(len(code), 4, 4, -1).permute(0, 3, 1, 2))]
         drawing = Drawing(terms={"kl": kl_divergence(mean, log_variance)})
         for project, stage in zip(self.word_layers, self.stages):
@@ -124,7 +107,7 @@ def _activated(convolution: nn.Conv2d) -> list[nn.Module]:
     return [convolution, batch_norm(convolution.out_channels), nn.LeakyReLU(0.2, True)]
 
 
-class Judge(nn.Module):
+class ConditionalDiscriminator(nn.Module):
     """A `trunk` that ends on a 4 x 4 map, with heads for realism and for fit with a sentence."""
 
     def __init__(self, trunk: nn.Module, alone: nn.Module, with_text: nn.Module) -> None:
@@ -145,7 +128,9 @@ class _OneSize(nn.Sequential):
         return super().forward(image)
 
 
-def discriminator(side: int, channels: int, width: int, text_width: int) -> Judge:
+def discriminator(
+    side: int, channels: int, width: int, text_width: int
+) -> ConditionalDiscriminator:
     """For a list of one batch of images, of this `side`."""
     widths = [width << level for level in range((side // 8).bit_length())]
     layers = [nn.Conv2d(channels, width, 4, 2, 1, bias=False), nn.LeakyReLU(0.2, True)]
@@ -155,8 +140,8 @@ def discriminator(side: int, channels: int, width: int, text_width: int) -> Judg
         layers += _activated(nn.Conv2d(inputs, outputs, 3, 1, 1, bias=False))
     last = widths[:4][-1]
     joining = _activated(nn.Conv2d(last + text_width, last, 3, 1, 1, bias=False))
-    judge = Judge(
+    network = ConditionalDiscriminator(
         _OneSize(*layers), nn.Conv2d(last, 1, 4), nn.Sequential(*joining, nn.Conv2d(last, 1, 4))
     )
-    _initialize(judge)
-    return judge
+    _initialize(network)
+    return network

@@ -1,65 +1,12 @@
 """From captions to word and sentence vectors."""
 
-import warnings
-from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from pl_gans.errors import InputError
-from pl_gans.media.words import split_words
-
-PADDING, UNKNOWN = 0, 1
-
-
-class Vocabulary:
-    """Numbers the words from 2. Others are dropped, since no training has shaped their vectors."""
-
-    def __init__(self, words: Sequence[str], max_words: int) -> None:
-        self.numbers = {word: number for number, word in enumerate(words, 2)}
-        self.max_words = max_words
-
-    def __len__(self) -> int:
-        return len(self.numbers) + 2
-
-    def known(self, caption: str) -> list[str]:
-        return [word for word in split_words(caption) if word in self.numbers]
-
-    def encode(self, captions: Sequence[str], random: np.random.Generator | None = None) -> Tensor:
-        """N x `max_words` on the CPU. Longer captions keep their start, or a `random` subset."""
-        tokens = np.full((len(captions), self.max_words), PADDING)
-        for row, caption in zip(tokens, captions):
-            numbers = np.array([self.numbers[word] for word in self.known(caption)] or [UNKNOWN])
-            if random and len(numbers) > self.max_words:
-                numbers = numbers[np.sort(random.choice(len(numbers), self.max_words, False))]
-            row[: len(numbers)] = numbers[: self.max_words]
-        return torch.from_numpy(tokens)
-
-    def checked(self, captions: str | Sequence[str]) -> list[str]:
-        """A user's captions, after refusing those with no known word and reporting lost words."""
-        captions = [captions] if isinstance(captions, str) else list(captions)
-        if not captions:
-            raise InputError("Give at least one caption.")
-        for caption in captions:
-            if not isinstance(caption, str) or not self.known(caption):
-                raise InputError(f"The caption {caption!r} has no word that the model knows.")
-        words = {word for caption in captions for word in split_words(caption)}
-        if unknown := sorted(words - self.numbers.keys()):
-            warnings.warn(f"Ignored unknown words: {', '.join(unknown)}.", stacklevel=3)
-        if any(len(self.known(caption)) > self.max_words for caption in captions):
-            warnings.warn(f"Only a caption's first {self.max_words} words are read.", stacklevel=3)
-        return captions
-
-
-class Text(NamedTuple):
-    """N x T x E `words`, N x E `sentence`, and an N x T `mask` that is true at real words."""
-
-    words: Tensor
-    sentence: Tensor
-    mask: Tensor
+from pl_gans.tasks.text_to_image import Text
+from pl_gans.tasks.vocabulary import PADDING
+from pl_gans.transforms import upload
 
 
 class TextEncoder(nn.Module):
@@ -82,10 +29,8 @@ class TextEncoder(nn.Module):
         """`tokens` are on the CPU, where packing needs their lengths."""
         # Sorted here, since torch's own sorting waits for the device both ways.
         lengths, order = (tokens != PADDING).sum(1).sort(descending=True)
-        tokens, order, back = (
-            part.to(self.embedding.weight.device, non_blocking=True)
-            for part in (tokens, order, order.argsort())
-        )
+        device = self.embedding.weight.device
+        tokens, order, back = (upload(part, device) for part in (tokens, order, order.argsort()))
         with torch.autocast(tokens.device.type, enabled=False):
             vectors = self.dropout(self.embedding(tokens))[order]
             outputs, state = self.recurrent(pack_padded_sequence(vectors, lengths, True))

@@ -1,4 +1,4 @@
-"""CycleGAN's generator and its history of fakes (Zhu et al., ICCV 2017, arXiv 1703.10593)."""
+"""CycleGAN's generator and its image pool (Zhu et al., ICCV 2017, arXiv 1703.10593)."""
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,7 @@ class Generator(nn.Module):
         return self.layers(images)
 
 
-class History:
+class ImagePool:
     """Earlier fakes for a discriminator, kept on their device. Nothing here waits for it.
 
     It is no module, because DDP would overwrite each rank's buffers with the first rank's.

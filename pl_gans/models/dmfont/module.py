@@ -9,16 +9,20 @@ from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch
 from pl_gans.core.compiling import Compiled
-from pl_gans.errors import InputError, require_at_least, require_choice
+from pl_gans.core.module import GANModule, delegated
+from pl_gans.core.options import Fixed
+from pl_gans.errors import InputError, require_at_least, require_choice, require_size
 from pl_gans.layers import eval_view
 from pl_gans.losses import hinge_discriminator, wasserstein_generator
 from pl_gans.media.scripts import load_script
 from pl_gans.models.dmfont import networks
-from pl_gans.models.dmfont.writing import FontWriting, decode
+from pl_gans.models.dmfont.pen import MemoryPen, decode
+from pl_gans.models.shared import own_networks as own
+from pl_gans.tasks import GlyphWriter
 from pl_gans.transforms import ImageSize, as_size
 
 
-class DMFontModule(FontWriting):
+class DMFontModule(GANModule):
     """DM-Font (Cha et al., ECCV 2020): every glyph of a font from a few that show its components.
 
     The networks are built once the script, fonts and characters are known: from the DataModule or
@@ -29,26 +33,28 @@ class DMFontModule(FontWriting):
         image_size: The side of a glyph: 32, 64, 128 or 256.
         width: The base channel count of all networks.
         adversarial_weight: The weight of the generator's adversarial term.
-        feature_weight: That of matching the discriminator's maps of the true glyph.
-        pixel_weight: That of the mean absolute error.
-        classification_weight: That of naming the references' components.
-        generated_classification_weight: That of naming the components of generated glyphs.
-        second_pass: The encoder that reads those: the "live" one, frozen, or the "averaged" one.
-        average_decay: The decay of the averaged generator, once warmed up.
+        feature_weight: The weight of feature matching, on the discriminator's maps.
+        pixel_weight: The weight of the mean absolute error.
+        classification_weight: The weight of naming the references' components.
+        generated_classification_weight: The weight of naming the components of generated glyphs.
+        second_pass: The encoder that reads generated glyphs: "live", frozen, or "averaged".
+        average_decay: The decay of the exponential moving average (EMA) of the generator.
         compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
-        micro_batches: Split each batch into this many parts and add up their gradients.
+        micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, betas (0, 0.9)), by optimizer: "generator" and
             "classifier" at 2e-4, and "discriminator" at 8e-4.
+        discriminator: Your own discriminator, from glyphs in [-1, 1] to logits of any shape. It is
+            given no labels, and there is then no feature matching.
     """
 
     family = "dmfont"
-    structure = ("image_size", "width")
+    write = delegated(GlyphWriter.write)
 
     def __init__(
         self,
-        image_size: ImageSize = 128,
-        width: int = 32,
+        image_size: Fixed[ImageSize] = 128,
+        width: Fixed[int] = 32,
         adversarial_weight: float = 1.0,
         feature_weight: float = 1.0,
         pixel_weight: float = 0.1,
@@ -60,14 +66,16 @@ class DMFontModule(FontWriting):
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
+        discriminator: nn.Module | None = None,
     ) -> None:
         super().__init__(compiled, micro_batches, seed, optimization)
-        self.save_hyperparameters()
+        self.save_hyperparameters(ignore=["discriminator"])
+        self.own_networks = own.names_given(discriminator=discriminator)
         require_choice(
             "image_size", as_size(image_size), [(side, side) for side in (32, 64, 128, 256)]
         )
         require_choice("second_pass", second_pass, ("live", "averaged"))
-        require_at_least(1, width=width)
+        require_size(width=width)
         self.weights = {
             "adversarial": adversarial_weight,
             "feature": feature_weight,
@@ -79,6 +87,9 @@ class DMFontModule(FontWriting):
         self.side, self.width = as_size(image_size)[0], width
         self.second_pass, self.average_decay = second_pass, average_decay
         self.image_shapes = dict.fromkeys(("references", "targets"), (1, self.side, self.side))
+        if discriminator is not None:
+            own.check_discriminator(discriminator, [self.image_shapes["targets"]])
+        self._own = (discriminator,)
         self.validation_metric = "val/ssim", "max"
 
     def build_networks(self, script: Any, fonts: list[str], characters: list[str]) -> None:
@@ -95,12 +106,20 @@ class DMFontModule(FontWriting):
                 "decoder": networks.Decoder(*shape, slots),
             }
         )
-        self.discriminator = networks.Discriminator(self.width, len(fonts), len(characters))
+        self.discriminator = self._own[0] or networks.Discriminator(
+            self.width, len(fonts), len(characters)
+        )
         self.classifier = networks.Classifier(self.width, components)
         self.averaged_generator = self.add_average(self.generator, self.average_decay)
         self.add_optimizer("discriminator", self.discriminator, lr=8e-4, betas=(0, 0.9))
         self.add_optimizer("generator", self.generator, lr=2e-4, betas=(0, 0.9))
         self.add_optimizer("classifier", self.classifier, lr=2e-4, betas=(0, 0.9))
+        pen = MemoryPen(self.averaged_generator, self.script)
+        self.task = GlyphWriter(self.averaged_generator, pen, self.script, self.side)
+
+    def inference_facts(self, facts: dict[str, Any]) -> dict[str, Any]:
+        """Only the discriminator needs to know the training fonts and characters."""
+        return facts | {"fonts": [""], "characters": [""]}
 
     def train_batch(self, batch: Batch) -> None:
         real, addresses = batch["targets"].flatten(0, 1), batch["target_components"].flatten(0, 1)
@@ -115,10 +134,14 @@ class DMFontModule(FontWriting):
         fake = decode(self.generator, recalled, addresses).to(real.dtype)
 
         with self.updating("discriminator") as minimize:
-            real_logits, real_maps = self.discriminator(real, *labels)
-            fake_logits, _ = self.discriminator(fake.detach(), *labels)
+            real_logits, real_maps = self._discriminate(real, labels)
+            fake_logits, _ = self._discriminate(fake.detach(), labels)
             # Twice the mean, for the sum over the two logits.
-            minimize(adversarial=2 * hinge_discriminator(real_logits, fake_logits))
+            minimize(
+                adversarial=2 * hinge_discriminator(real_logits, fake_logits),
+                **self.extra_losses("discriminator", batch, {"real": real, "fake": fake.detach()}),
+            )
+        self.track_logits(real_logits, fake_logits)
 
         with self.updating("generator", "classifier") as minimize:
             if self.weights["generated_classification"]:
@@ -128,21 +151,33 @@ class DMFontModule(FontWriting):
                 # The memory's forward pass also serves the other terms, so it is held only now.
                 with self.frozen(self.generator["memory"]):
                     minimize(True, **self._weighted(generated_classification=term))
-            fake_logits, fake_maps = self.discriminator(fake, *labels)
+            fake_logits, fake_maps = self._discriminate(fake, labels)
             gaps = [
                 F.l1_loss(ours, theirs.detach()).float()
                 for ours, theirs in zip(fake_maps, real_maps)
             ]
-            minimize(
-                **self._weighted(
-                    adversarial=2 * wasserstein_generator(fake_logits),
-                    feature=torch.stack(gaps).mean(),
-                    pixel=F.l1_loss(fake, real),
-                    classification=self._classification(
-                        written.main, batch["reference_components"]
-                    ),
-                )
+            terms = self._weighted(
+                adversarial=2 * wasserstein_generator(fake_logits),
+                **{"feature": torch.stack(gaps).mean()} if gaps else {},
+                pixel=F.l1_loss(fake, real),
+                classification=self._classification(written.main, batch["reference_components"]),
             )
+            minimize(**terms, **self.extra_losses("generator", batch, {"real": real, "fake": fake}))
+
+    def _discriminate(
+        self, glyphs: Tensor, labels: tuple[Tensor, Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Logits, and the maps for feature matching."""
+        if self.own_networks:
+            return self.discriminator(glyphs), []
+        return self.discriminator(glyphs, *labels)
+
+    def forward(
+        self, references: Tensor, reference_components: Tensor, target_components: Tensor
+    ) -> Tensor:
+        """A batch's targets as floats, differentiably: (episodes x targets) x 1 x H x W."""
+        self.refresh_averages()
+        return self.task.pen(references, reference_components, target_components)
 
     def _weighted(self, **terms: Tensor) -> dict[str, Tensor]:
         return {name: self.weights[name] * term for name, term in terms.items()}
@@ -154,12 +189,7 @@ class DMFontModule(FontWriting):
         super().on_train_start()
         source = self.generator if self.second_pass == "live" else self.averaged_generator
         # Not as an attribute of its own, which would put its weights in checkpoints again.
-        self._second_encoder = partial(eval_view(source["encoder"]))
-        # Two backward passes share one graph, whose buffers must outlive the first.
-        if self.is_compiled:
-            import torch._functorch.config
-
-            torch._functorch.config.donated_buffer = False
+        self._second_encoder = partial(eval_view(source.get_submodule("encoder")))
 
     def check_first_batch(self, batch: Batch) -> None:
         super().check_first_batch(batch)

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pl_gans.core.checkpoints import read_tensors
 from pl_gans.errors import InputError
 from pl_gans.files import PathLike
 from pl_gans.layers import NoiseInjection, SpectralLayer, SpectralUpsampling
 from pl_gans.models.fastgan.module import FastGANModule
 from pl_gans.models.fastgan.networks import Generator
+from pl_gans.runs.format import read_tensors
 
 _BUFFERS = (".weight_u", ".weight_v", ".running_mean", ".running_var", ".num_batches_tracked")
 

@@ -1,18 +1,9 @@
-"""pix2pix's generator (Isola et al., CVPR 2017, arXiv 1611.07004), and its test-time form."""
+"""pix2pix's generator (Isola et al., CVPR 2017, arXiv 1611.07004)."""
 
 import torch
 from torch import Tensor, nn
 
-from pl_gans.layers import InstanceNorm, Norm, eval_view, prepare_convolutions
-from pl_gans.randomness import stream
-
-
-class _Dropout(nn.Dropout):
-    """Knows the map that it gets from the smallest input: (channels, side)."""
-
-    def __init__(self, channels: int, side: int) -> None:
-        super().__init__(0.5)
-        self.channels, self.side = channels, side
+from pl_gans.layers import Dropout, Norm, prepare_convolutions
 
 
 class UNet(nn.Module):
@@ -40,7 +31,7 @@ class UNet(nn.Module):
             else:
                 double = [nn.ConvTranspose2d(joined, outer, 4, 2, 1, bias=bias), norm(outer)]
             if 4 < level < levels:
-                double.append(_Dropout(outer, 2 ** (levels - level + 1)))
+                double.append(Dropout(outer, 2 ** (levels - level + 1)))
             self.up.append(nn.Sequential(*double))
         prepare_convolutions(self, 0.02)
 
@@ -52,34 +43,3 @@ class UNet(nn.Module):
         for double in reversed(self.up[:-1]):
             features = double(torch.cat([skips.pop(), features], 1).relu_())
         return features
-
-
-class _FixedDropout(nn.Module):
-    """Applies one mask to every image, repeated across larger maps."""
-
-    mask: Tensor
-
-    def __init__(self, mask: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("mask", mask)
-
-    def forward(self, features: Tensor) -> Tensor:
-        side = self.mask.shape[1]
-        return features * self.mask.repeat(1, features.shape[2] // side, features.shape[3] // side)
-
-
-def paper_procedure(network: nn.Module, seed: int) -> nn.Module:
-    """A view that keeps dropout on, with masks from `seed`, and normalises each image by itself."""
-    random, weight = stream(seed, "dropout"), next(network.parameters())
-
-    def replace(layer: nn.Module) -> nn.Module:
-        if isinstance(layer, _Dropout):
-            kept = random.random((layer.channels, layer.side, layer.side)) >= layer.p
-            return _FixedDropout(torch.from_numpy(kept).to(weight) / (1 - layer.p))
-        if isinstance(layer, nn.BatchNorm2d):
-            norm = InstanceNorm(layer.num_features, affine=True)
-            norm.weight, norm.bias = layer.weight, layer.bias
-            return norm
-        return layer
-
-    return eval_view(network, replace)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from pl_gans.core.checkpoints import read_tensors
 from pl_gans.errors import InputError
 from pl_gans.files import PathLike
+from pl_gans.runs.format import read_tensors
 
 STATISTICS = (".running_mean", ".running_var")
 

@@ -1,32 +1,37 @@
 """SinGAN's training step."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch
 from pl_gans.core.compiling import Compiled
-from pl_gans.errors import InputError, require_at_least
+from pl_gans.core.module import GANModule, delegated
+from pl_gans.core.options import Fixed, FixedInRun
+from pl_gans.errors import InputError, require_at_least, require_size
 from pl_gans.layers import eval_view
 from pl_gans.losses import gradient_penalty, wasserstein_discriminator, wasserstein_generator
-from pl_gans.metrics import SIFID, pixel_diversity
-from pl_gans.models.singan.drawing import SinGANDrawing
-from pl_gans.models.singan.networks import Generator, level_sizes, patch_networks, rescale
-from pl_gans.transforms import to_float, to_uint8
+from pl_gans.metrics import SIFID
+from pl_gans.models.shared import own_networks as own
+from pl_gans.models.singan.networks import Generator, level_sizes, patch_networks
+from pl_gans.tasks import SingleImageSampler
+from pl_gans.tasks.single_image import rescale
+from pl_gans.transforms import limited_size
 
 NOISE_PER_ERROR = 0.1
-SCORED_SAMPLES = 16
 
 
-class SinGANModule(SinGANDrawing):
+class SinGANModule(GANModule):
     """SinGAN (Rott Shaham et al., ICCV 2019): variations of one image, learned coarse to fine.
 
     One fit trains all levels and then ends. The networks are built once the image is known: from
     the DataModule or from saved weights. Departures from the authors' code: the reconstruction's
-    noise is drawn once, each generator update draws its fake anew, and levels pass on floats.
+    noise is drawn once, where they redraw it in every iteration of the coarsest level; each
+    generator update draws its fake anew; and levels pass on floats.
 
     Args:
         width: The channels of the first four levels. They double after every four, twice at most.
@@ -34,30 +39,35 @@ class SinGANModule(SinGANDrawing):
         ratio: About how much smaller each level is than the next.
         steps_per_level: Iterations of each level.
         critic_steps: The discriminator's updates in an iteration. Their losses are logged as a sum.
-        generator_steps: The generator's.
+        generator_steps: The generator's updates in an iteration.
         reconstruction_weight: The weight of the reconstruction's mean squared error.
-        penalty_weight: That of the gradient penalty, which is taken per pixel.
+        penalty_weight: The weight of the gradient penalty, which is taken per pixel.
         sifid: Log `val/sifid` beside `val/diversity`, and pick the best checkpoint by it. It
             downloads Inception v3.
-        sifid_weights: A safetensors file to use in place of that download.
+        sifid_weights: A local safetensors file of Inception v3, in place of the download.
         compiled: Compile each level as it begins: `True`, or "auto" in a long run on a CPU.
         micro_batches: Must be 1.
         seed: Fixes the weights and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 5e-4, betas (0.5, 0.999), and a tenth of the
             rate for each level's last fifth), by optimizer: "generator" and "discriminator".
             `{"clip_tensor_norm": 10}` clips each gradient tensor.
+        generator: Your own network for one level, which is copied for each: from a noisy image of
+            any size to the detail to add, before a tanh.
+        discriminator: Your own critic for one level, from an image of any size to scores.
     """
 
     family = "singan"
-    structure = ("width", "min_size", "ratio")
-    ends_by_itself = True
+    sample = delegated(SingleImageSampler.sample)
+    sample_batches = delegated(SingleImageSampler.sample_batches)
+    harmonize = delegated(SingleImageSampler.harmonize)
+    edit = delegated(SingleImageSampler.edit)
 
     def __init__(
         self,
-        width: int = 32,
-        min_size: int = 25,
-        ratio: float = 0.75,
-        steps_per_level: int = 2000,
+        width: Fixed[int] = 32,
+        min_size: Fixed[int] = 25,
+        ratio: Fixed[float] = 0.75,
+        steps_per_level: FixedInRun[int] = 2000,
         critic_steps: int = 3,
         generator_steps: int = 3,
         reconstruction_weight: float = 10.0,
@@ -68,11 +78,15 @@ class SinGANModule(SinGANDrawing):
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
+        generator: nn.Module | None = None,
+        discriminator: nn.Module | None = None,
     ) -> None:
         super().__init__(compiled, micro_batches, seed, optimization)
-        self.save_hyperparameters()
+        self.save_hyperparameters(ignore=["generator", "discriminator"])
+        self.own_networks = own.names_given(generator=generator, discriminator=discriminator)
         require_at_least(12, min_size=min_size)
-        require_at_least(1, width=width, steps_per_level=steps_per_level)
+        require_size(width=width)
+        require_at_least(1, steps_per_level=steps_per_level)
         require_at_least(1, critic_steps=critic_steps, generator_steps=generator_steps)
         require_at_least(
             0, reconstruction_weight=reconstruction_weight, penalty_weight=penalty_weight
@@ -85,18 +99,25 @@ class SinGANModule(SinGANDrawing):
         self.steps_per_level = steps_per_level
         self.critic_steps, self.generator_steps = critic_steps, generator_steps
         self.reconstruction_weight, self.penalty_weight = reconstruction_weight, penalty_weight
-        self.sifid, self.sifid_weights = sifid or bool(sifid_weights), sifid_weights
-        self.validation_metric = ("val/sifid", "min") if self.sifid else None
-        self.image_shapes = {}
+        if sifid or sifid_weights:
+            self.add_pretrained("sifid", partial(SIFID, sifid_weights), scores=True)
+            self.validation_metric = "val/sifid", "min"
+        self._own = generator, discriminator
         self._level: int | None = None
 
     def build_networks(self, shape: list[int], original_size: list[int]) -> None:
-        channels, height, width = shape
+        require_size(channels=(channels := shape[0]))
         original = original_size[0], original_size[1]
-        sizes = level_sizes((height, width), original, self.min_size, self.ratio)
-        self.image_shapes, self.input_channels = {"image": (channels, height, width)}, channels
-        self.generator = Generator(channels, sizes, self.width)
-        self.discriminator = patch_networks(channels, 1, self.width, len(sizes))
+        sizes = level_sizes(limited_size(shape[1:]), original, self.min_size, self.ratio)
+        generator, discriminator = self._own
+        for image in ((channels, *size) for size in sizes):
+            if generator is not None:
+                own.check_generator(generator, [image], image)
+            if discriminator is not None:
+                own.check_discriminator(discriminator, [image])
+        self.generator = Generator(channels, sizes, self.width, generator)
+        self.discriminator = patch_networks(channels, 1, self.width, len(sizes), discriminator)
+        self.task = SingleImageSampler(self.generator)
         period = self.steps_per_level
         schedule = {"kind": "steps", "milestones": [-(-period * 4 // 5)], "period": period}
         # Adam starts anew for each level, since a weight gets its state with its first gradient.
@@ -105,6 +126,9 @@ class SinGANModule(SinGANDrawing):
             ("generator", self.generator.levels),
         ):
             self.add_optimizer(name, levels, lr=5e-4, betas=(0.5, 0.999), schedule=schedule)
+
+    def last_step(self) -> int:
+        return len(self.generator.sizes) * self.steps_per_level
 
     def train_batch(self, batch: Batch) -> None:
         level, generator = self.global_step // self.steps_per_level, self.generator
@@ -116,10 +140,12 @@ class SinGANModule(SinGANDrawing):
             base = self._base(level, [generator.draw_noise(below) for below in range(level)])
             with self.updating("discriminator") as minimize:
                 fake = generator.refine(level, base, noise)
+                self.track_logits(*(scores := (critic(real), critic(fake))))
                 minimize(
-                    adversarial=wasserstein_discriminator(critic(real), critic(fake)),
+                    adversarial=wasserstein_discriminator(*scores),
                     penalty=self.penalty_weight
                     * gradient_penalty(critic, real, fake, per_pixel=True),
+                    **self.extra_losses("discriminator", batch, {"real": real, "fake": fake}),
                 )
         for _ in range(self.generator_steps):
             with self.updating("generator") as minimize:
@@ -128,6 +154,7 @@ class SinGANModule(SinGANDrawing):
                 minimize(
                     adversarial=wasserstein_generator(critic(fake)),
                     reconstruction=self.reconstruction_weight * F.mse_loss(rebuilt, real),
+                    **self.extra_losses("generator", batch, {"real": real, "fake": fake}),
                 )
 
     @torch.no_grad()
@@ -142,14 +169,12 @@ class SinGANModule(SinGANDrawing):
         for networks in (generator.levels, self.discriminator):
             networks.requires_grad_(False)
             networks[level].requires_grad_(True)
-            if fresh and level and networks[level].width == networks[level - 1].width:
+            if fresh and level and _shapes(networks[level]) == _shapes(networks[level - 1]):
                 networks[level].load_state_dict(networks[level - 1].state_dict())
         if fresh and self.trainer.world_size > 1:
             # From now on the last level's statistics are read, so all ranks need the same ones.
             for buffer in generator.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        if self.is_compiled and level:
-            torch.compiler.reset()  # The finished levels' code would use up the limit on shapes.
         self._level = level
         # Not as an attribute of its own, which would put its weights in checkpoints again.
         self._finished = partial(eval_view(generator))
@@ -162,38 +187,14 @@ class SinGANModule(SinGANDrawing):
                 error = F.mse_loss(self._anchor_base, self._real).sqrt()
                 generator.amplitudes[level] = NOISE_PER_ERROR * error
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if self.sifid and stage != "predict" and not self.pretrained:
-            self.pretrained["sifid"] = SIFID(self.sifid_weights)
-        if stage == "fit":
-            self._level, loop = None, self.trainer.fit_loop.epoch_loop
-            total = len(self.generator.sizes) * self.steps_per_level
-            loop.max_steps = total if loop.max_steps == -1 else min(total, loop.max_steps)
+    def on_train_start(self) -> None:
+        self._level = None
+        super().on_train_start()
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        saved = checkpoint["hyper_parameters"]["steps_per_level"]
-        if self._trainer and self.trainer.state.fn == "fit" and saved != self.steps_per_level:
-            raise InputError(
-                f"steps_per_level={saved} cannot change when resuming: it sets the level."
-            )
+    def forward(self, noises: Sequence[Tensor]) -> Tensor:
+        """A float image from each level's noise, differentiably and in eval mode."""
+        return self.task(noises)
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        """A copy of the image would have a SIFID of 0, so diversity is logged beside it."""
-        image, samples = to_uint8(batch["image"]).cpu(), self.sample(SCORED_SAMPLES, seed=0)
-        rebuilt = self.sample(1, 0, level=len(self.generator.sizes))
-        scores = {
-            "diversity": pixel_diversity(image, samples),
-            "reconstruction_rmse": F.mse_loss(to_float(rebuilt), to_float(image)).sqrt(),
-        }
-        if self.sifid:
-            scores["sifid"] = torch.tensor(self.pretrained["sifid"](image, samples))
-        # Under other names until the last level, so that an unfinished pyramid is never the best.
-        stage = "coarse/" * (int(self.generator.begun) < len(self.generator.sizes))
-        self.log_scores({stage + name: value.to(self.device) for name, value in scores.items()}, 1)
 
-    test_step = validation_step
-
-    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
-        return self.sample(1, seed=batch_idx * self.trainer.world_size + self.global_rank)
+def _shapes(network: nn.Module) -> list[torch.Size]:
+    return [part.shape for part in network.parameters()]

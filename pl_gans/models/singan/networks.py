@@ -1,5 +1,6 @@
 """SinGAN's pyramid (Rott Shaham et al., ICCV 2019, arXiv 1905.01164). Level 0 is the coarsest."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -9,9 +10,9 @@ from torch import Tensor, nn
 
 from pl_gans.errors import InputError
 from pl_gans.layers import batch_norm, prepare_convolutions
-from pl_gans.transforms import resize
+from pl_gans.tasks.single_image import Size, rescale
 
-Size = tuple[int, int]
+MOST_LEVELS = 64
 
 
 def level_sizes(size: Size, original: Size, smallest: int, ratio: float) -> list[Size]:
@@ -24,15 +25,11 @@ def level_sizes(size: Size, original: Size, smallest: int, ratio: float) -> list
         math.ceil(math.log(share, ratio) - 1e-9)
         for share in (smallest / min(original), max(size) / max(original))
     )
-    top = whole + 1 - skipped
+    if (top := whole + 1 - skipped) >= MOST_LEVELS:
+        raise InputError(f"ratio={ratio} gives {top + 1} levels. The limit is {MOST_LEVELS}.")
     factors = [(smallest / min(size)) ** (1 - level / top) for level in range(top + 1)]
     # Without the margin, rounding error could turn 25 into 26.
     return [(math.ceil(size[0] * f - 1e-6), math.ceil(size[1] * f - 1e-6)) for f in factors]
-
-
-def rescale(images: Tensor, size: Size) -> Tensor:
-    """By the cubic filter with a = -0.5, and back into [-1, 1]."""
-    return resize(images, size, "bicubic").clamp(-1, 1)
 
 
 class PatchNetwork(nn.Module):
@@ -40,7 +37,7 @@ class PatchNetwork(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, width: int) -> None:
         super().__init__()
-        self.width, self.layers = width, nn.Sequential()
+        self.layers = nn.Sequential()
         for count in (inputs, width, width, width):
             self.layers.extend(
                 [nn.Conv2d(count, width, 3), batch_norm(width), nn.LeakyReLU(0.2, True)]
@@ -54,10 +51,14 @@ class PatchNetwork(nn.Module):
         return self.layers(images.contiguous(memory_format=torch.channels_last))
 
 
-def patch_networks(inputs: int, outputs: int, width: int, count: int) -> nn.ModuleList:
-    """One for each level. The width doubles after every four, twice at most."""
+def patch_networks(
+    inputs: int, outputs: int, width: int, count: int, own: nn.Module | None = None
+) -> nn.ModuleList:
+    """One for each level: copies of `own`, or ours, whose width doubles after every four, twice."""
     widths = (width << min(level // 4, 2) for level in range(count))
-    return nn.ModuleList(PatchNetwork(inputs, outputs, width) for width in widths)
+    return nn.ModuleList(
+        copy.deepcopy(own) or PatchNetwork(inputs, outputs, width) for width in widths
+    )
 
 
 class Generator(nn.Module):
@@ -75,10 +76,12 @@ class Generator(nn.Module):
     image: Tensor
     begun: Tensor
 
-    def __init__(self, channels: int, sizes: Sequence[Size], width: int) -> None:
+    def __init__(
+        self, channels: int, sizes: Sequence[Size], width: int, own: nn.Module | None = None
+    ) -> None:
         super().__init__()
-        self.channels, self.sizes = channels, sizes
-        self.levels = patch_networks(channels, channels, width, len(sizes))
+        self.channels, self.sizes, self.padding = channels, sizes, 0 if own else 5
+        self.levels = patch_networks(channels, channels, width, len(sizes), own)
         self.register_buffer("amplitudes", torch.ones(len(sizes)))
         self.register_buffer("anchor", torch.randn(1, 1, *sizes[0]))
         self.register_buffer("image", torch.zeros(1, channels, *sizes[-1]))
@@ -105,7 +108,7 @@ class Generator(nn.Module):
 
     def refine(self, level: int, base: Tensor, noise: Tensor) -> Tensor:
         """`base`, of this level's size, plus the detail that the level adds to it."""
-        noisy = F.pad(base + self.amplitudes[level] * noise, [5] * 4)
+        noisy = F.pad(base + self.amplitudes[level] * noise, [self.padding] * 4)
         return base + self.levels[level](noisy).to(base.dtype).tanh()
 
     def forward(self, image: Tensor, noises: Sequence[Tensor], first: int = 0) -> Tensor:

@@ -1,39 +1,33 @@
 """StarGAN's training step."""
 
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from pl_gans.core.batches import Batch, as_batch, batch_length
+from pl_gans.core.batches import Batch, batch_length
 from pl_gans.core.compiling import Compiled
-from pl_gans.core.examples import Examples
-from pl_gans.errors import InputError, require_at_least, require_choice
-from pl_gans.layers import eval_view
+from pl_gans.core.module import GANModule, delegated
+from pl_gans.core.options import Exported, Fixed
+from pl_gans.errors import InputError, require_at_least, require_choice, require_size
 from pl_gans.losses import gradient_penalty, wasserstein_discriminator, wasserstein_generator
-from pl_gans.metrics import Comparison
-from pl_gans.models.shared.family import Card, Graph
-from pl_gans.models.shared.image_to_image import ImageToImageModule, Results, side_by_side
-from pl_gans.models.shared.images import ImageSource, as_paths, halvings, size_in_steps
-from pl_gans.models.stargan.labels import Labels, Request
+from pl_gans.models.shared import own_networks as own
+from pl_gans.models.shared.sizes import halvings, size_in_steps
 from pl_gans.models.stargan.networks import Discriminator, Generator
-from pl_gans.transforms import ImageSize, resize, to_float, to_uint8
+from pl_gans.tasks import LabelTranslator
+from pl_gans.tasks.labels import Labels
+from pl_gans.tasks.mapping import Tiling
+from pl_gans.transforms import ImageSize
 
 ADAM: dict[str, Any] = {
     "lr": 1e-4,
     "betas": (0.5, 0.999),
-    "schedule": {"kind": "linear", "start": 100_000, "end": 200_000},
+    "schedule": {"kind": "linear", "start": 100_000, "end": 200_000, "length": 200_000},
 }
-MOST_PREVIEWED = 10
-
-LARGEST_EXCESS = 1.25
 
 
-class StarGANModule(ImageToImageModule):
+class StarGANModule(GANModule):
     """StarGAN (Choi et al., CVPR 2018): one generator for many classes or attributes.
 
     The networks are built once the labels are known: from the DataModule or from saved weights.
@@ -45,55 +39,60 @@ class StarGANModule(ImageToImageModule):
 
     Args:
         image_size: The side, or (height, width), in training: multiples of 4, from 16.
-        channels: 1, 3 or 4.
+        channels: The images' channels: 1 (grey), 3 (RGB) or 4 (RGBA).
         width: The base channel count of both networks.
         blocks: The generator's residual blocks.
         critic_steps: The generator is updated in one of this many steps.
         classification_weight: The weight of the labels' cross-entropy, for both networks.
-        cycle_weight: That of the mean absolute error after translating back.
-        penalty_weight: That of the WGAN-GP penalty.
+        cycle_weight: The weight of the mean absolute error after translating back.
+        penalty_weight: The weight of the WGAN-GP penalty.
         exclusive_groups: Attributes of which setting one clears the others. `None` is CelebA's
             hair colours.
-        average_decay: The decay of the averaged generator, once warmed up.
+        average_decay: The decay of the exponential moving average (EMA) of the generator.
         compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
-        micro_batches: Split each batch into this many parts and add up their gradients.
+        micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
-        optimization: Changes to the recipe (Adam, lr 1e-4, betas (0.5, 0.999), falling from step
-            100,000 to 200,000), by optimizer: "generator" and "discriminator".
+        optimization: Changes to the recipe (Adam, lr 1e-4, betas (0.5, 0.999), falling to 0 over
+            the run's second half), by optimizer: "generator" and "discriminator".
+        generator: Your own generator, called with images in [-1, 1] and N x labels targets.
+        discriminator: Your own discriminator, from images to a pair: critic scores of any shape,
+            and N x labels logits.
     """
 
     family = "stargan"
-    structure = ("image_size", "channels", "width", "blocks")
-    habits = ("exclusive_groups",)
     batch_keys = ("image", "label")
-    multiple = 4
+    translate = delegated(LabelTranslator.translate)
 
     def __init__(
         self,
-        image_size: ImageSize = 128,
-        channels: int = 3,
-        width: int = 64,
-        blocks: int = 6,
+        image_size: Fixed[ImageSize] = 128,
+        channels: Fixed[int] = 3,
+        width: Fixed[int] = 64,
+        blocks: Fixed[int] = 6,
         critic_steps: int = 5,
         classification_weight: float = 1.0,
         cycle_weight: float = 10.0,
         penalty_weight: float = 10.0,
-        exclusive_groups: list[list[str]] | None = None,
+        exclusive_groups: Exported[list[list[str]] | None] = None,
         average_decay: float = 0.999,
         compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
+        generator: nn.Module | None = None,
+        discriminator: nn.Module | None = None,
     ) -> None:
         super().__init__(compiled, micro_batches, seed, optimization)
-        self.save_hyperparameters()
+        self.save_hyperparameters(ignore=["generator", "discriminator"])
+        self.own_networks = own.names_given(generator=generator, discriminator=discriminator)
         self.size = size_in_steps(image_size, 4, 16, "StarGAN")
         require_choice("channels", channels, (1, 3, 4))
-        require_at_least(1, width=width, blocks=blocks, critic_steps=critic_steps)
+        require_size(width=width, blocks=blocks)
+        require_at_least(1, critic_steps=critic_steps)
         require_at_least(0, classification_weight=classification_weight, cycle_weight=cycle_weight)
         require_at_least(0, penalty_weight=penalty_weight)
         self.image_shapes = {"image": (channels, *self.size)}
-        self.input_channels, self.margin = channels, 8 * blocks + 16
+        self._own = generator, discriminator
         self.width, self.blocks, self.critic_steps = width, blocks, critic_steps
         self.classification_weight, self.cycle_weight = classification_weight, cycle_weight
         self.penalty_weight, self.exclusive_groups = penalty_weight, exclusive_groups
@@ -102,12 +101,20 @@ class StarGANModule(ImageToImageModule):
     def build_networks(self, labels: list[str], kind: str) -> None:
         require_choice("kind", kind, ("classes", "attributes"))
         self._labels = Labels(labels, kind == "classes", self.exclusive_groups)
-        shape = self.input_channels, len(labels), self.width
-        self.generator = Generator(*shape, self.blocks)
-        self.discriminator = Discriminator(self.size, *shape, min(6, halvings(self.size)))
+        (generator, discriminator), image = self._own, self.image_shapes["image"]
+        if generator is not None:
+            own.check_generator(generator, [image, (len(labels),)], image)
+        if discriminator is not None:
+            _check_discriminator(discriminator, image, len(labels))
+        sizes, depth = (image[0], len(labels), self.width), min(6, halvings(self.size))
+        self.generator = generator or Generator(*sizes, self.blocks)
+        self.discriminator = discriminator or Discriminator(self.size, *sizes, depth)
         self.averaged_generator = self.add_average(self.generator, self.average_decay)
         self.add_optimizer("discriminator", self.discriminator, **ADAM)
         self.add_optimizer("generator", self.generator, **ADAM)
+        tiling = None if generator else Tiling(4, 8 * self.blocks + 16)
+        networks = self.averaged_generator, self.discriminator
+        self.task = LabelTranslator(*networks, self._labels, image, tiling)
 
     def train_batch(self, batch: Batch) -> None:
         real, label = batch["image"], batch["label"]
@@ -124,7 +131,9 @@ class StarGANModule(ImageToImageModule):
                 adversarial=wasserstein_discriminator(real_scores, fake_scores),
                 classification=self.classification_weight * self._labels.loss(logits, label),
                 penalty=self.penalty_weight * penalty,
+                **self.extra_losses("discriminator", batch, {"real": real, "fake": fake.detach()}),
             )
+        self.track_logits(real_scores, fake_scores)
         if generator_turn:
             with self.updating("generator") as minimize:
                 fake_scores, logits = self.discriminator(fake)
@@ -132,6 +141,9 @@ class StarGANModule(ImageToImageModule):
                     adversarial=wasserstein_generator(fake_scores),
                     classification=self.classification_weight * self._labels.loss(logits, target),
                     cycle=self.cycle_weight * F.l1_loss(self.generator(fake, label), real),
+                    **self.extra_losses(
+                        "generator", batch, {"real": real, "fake": fake, "label": target}
+                    ),
                 )
 
     @property
@@ -141,49 +153,8 @@ class StarGANModule(ImageToImageModule):
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         """Floats in [-1, 1] whose sides are multiples of 4, translated to N x labels targets."""
+        self.refresh_averages()
         return self.averaged_generator(images, labels)
-
-    def translate(self, images: ImageSource, to: Request, tile: int = 1024) -> Results:
-        """uint8 results on the CPU, each of its input's size.
-
-        The first instance norm removes the labels from all but the border, so they fade on larger
-        images. Those are translated at the training size, and the change is enlarged and added.
-
-        Args:
-            images: uint8 N x C x H x W, or one or more files.
-            to: A class, by name or index. Or attributes to change: "Young", ["Young", "Male=0"] or
-                {"Male": False}; the others stay as the discriminator reads them in each image. Or
-                a tensor with a value for every label, in one row or one per image.
-            tile: Images of more than twice `tile` x `tile` pixels go through in such squares.
-        """
-        self.learned()
-        wanted = self._labels.vector(to).to(self.device, self.dtype)
-        count = images.shape[:-3].numel() if isinstance(images, Tensor) else len(as_paths(images))
-        if len(wanted) not in (1, count):
-            raise InputError(f"There are {len(wanted)} rows of labels for {count} images.")
-
-        def convert(batch: Tensor, place: slice) -> Tensor:
-            target = wanted.expand(count, -1)[place]
-            if target.isnan().any():
-                target = torch.where(target.isnan(), self._read_attributes(batch), target)
-            height, width = batch.shape[2:]
-            excess = min(height / self.size[0], width / self.size[1])
-            if excess <= LARGEST_EXCESS:
-                return self.run(self.averaged_generator, batch, tile, target)
-            small = resize(batch, (round(height / excess), round(width / excess)), "bicubic").cpu()
-            change = self.run(self.averaged_generator, small, tile, target).float() - small
-            enlarged = resize(change, (height, width), "bicubic").add_(batch.cpu())
-            return enlarged.round_().clamp_(0, 255).byte()
-
-        return self.each_batch(images, convert)
-
-    def _read_attributes(self, images: Tensor) -> Tensor:
-        small = to_float(resize(images, self.size, "bicubic")).to(self.device, self.dtype)
-        with self.inferring():
-            return (eval_view(self.discriminator)(small)[1] > 0).to(self.dtype)
-
-    def inference_networks(self) -> list[str]:
-        return ["averaged_generator", *["discriminator"] * (not self._labels.classes)]
 
     def check_first_batch(self, batch: Batch) -> None:
         super().check_first_batch(batch)
@@ -194,77 +165,17 @@ class StarGANModule(ImageToImageModule):
             )
 
     def prepare_batch(self, batch: Batch) -> Batch:
-        label, count = batch.get("label"), len(self.labels)
-        if label is not None and label.ndim == 1 and self._labels.classes:
-            label = F.one_hot(label.long(), count)
-        if label is None or label.shape[1:] != (count,):
-            raise InputError(f"A batch needs a 'label' of N x {count} values, or N class indices.")
-        return super().prepare_batch(batch | {"label": label.to(self.dtype)})
+        label = self._labels.rows(batch.get("label")).to(self.dtype)
+        return super().prepare_batch(batch | {"label": label})
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        """Logs the cycle error. It says nothing of realism, so `FID` picks the best checkpoint."""
-        batch = self.prepare_batch(as_batch(batch, self.batch_keys))
-        real, label = batch["image"], batch["label"]
-        with self.inferring():
-            cycled = self(self(real, label.roll(1, 0)), label)
-        self.log_scores({"cycle": F.l1_loss(cycled, real)}, len(real))
 
-    def predict_step(self, batch: Any, batch_idx: int) -> Results:
-        """uint8 translations of the batch's images to the batch's labels."""
-        batch = self.prepare_batch(as_batch(batch, self.batch_keys))
-        return self.translate(to_uint8(batch["image"]), batch["label"])
-
-    def _targets(self, labels: Tensor, index: int) -> Tensor:
-        """Known `labels` with label `index` set or, if it is an attribute that holds, cleared."""
-        labels = self._rows(labels)
-        setting = self._labels.vector(index)
-        targets = torch.where(setting.isnan(), labels, setting)
-        if not self._labels.classes:
-            targets[:, index] = 1 - labels[:, index]
-        return targets
-
-    def _rows(self, labels: Tensor) -> Tensor:
-        return (F.one_hot(labels.long(), len(self.labels)) if labels.ndim == 1 else labels).float()
-
-    def preview(self, count: int, seed: int) -> Tensor:
-        examples = Examples(self.trainer)
-        images, labels = (
-            examples.held_out_first(key).first(count).whole() for key in self.batch_keys
+def _check_discriminator(network: nn.Module, image: tuple[int, int, int], labels: int) -> None:
+    result = own.trial("discriminator", network, [image])
+    if not (
+        isinstance(result, tuple | list) and len(result) == 2 and result[1].shape == (2, labels)
+    ):
+        raise InputError(
+            f"StarGAN's discriminator must return a pair: critic scores, and N x {labels} logits "
+            "of the labels."
         )
-        shown = range(min(MOST_PREVIEWED, len(self.labels)))
-        results = [self.translate(images, self._targets(labels, index)) for index in shown]
-        return side_by_side([images, *results])
-
-    def comparisons(self, examples: Examples, count: int, seed: int) -> dict[str, Comparison]:
-        """For each label: the images that have it, and others translated to it."""
-        real, sources = examples.training("image"), examples.held_out_first("image")
-        real_labels = self._rows(examples.training("label").whole())
-        labels = self._rows(examples.held_out_first("label").whole())
-
-        def translated(index: int, rows: np.ndarray) -> Any:
-            return self.translate(sources.read(rows), self._targets(labels[rows], index))
-
-        comparisons = {}
-        for index in range(len(self.labels)):
-            having = np.flatnonzero(real_labels[:, index] > 0)
-            lacking = np.flatnonzero(labels[:, index] == 0)[: max(2, count // len(self.labels))]
-            if min(len(having), len(lacking)) >= 2:
-                fake = sources._replace(read=partial(translated, index)).take(lacking)
-                comparisons[f"to_{index}"] = Comparison(real.take(having), fake)
-        if not comparisons:
-            raise InputError("FID needs a label that two images have, and that two others lack.")
-        return comparisons
-
-    def card(self) -> Card:
-        kind = "classes" if self._labels.classes else "attributes"
-        return Card(
-            "image-to-image",
-            f"It changes images of any size among {len(self.labels)} {kind}, in `model.labels`.",
-            'images = model.translate("input.png", to=model.labels[0])  # uint8',
-        )
-
-    def graphs(self) -> Iterator[Graph]:
-        count = len(self.labels)
-        note = f" and `labels` (N x {count}, each 0 or 1)"
-        labels = F.one_hot(torch.arange(3) % count, count).float()
-        yield self.graph("model", self.averaged_generator, note, labels=labels)
+    own.check_layers(network, penalized=True)

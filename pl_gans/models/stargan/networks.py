@@ -12,7 +12,7 @@ def _normalised(
     convolution: nn.Conv2d | nn.ConvTranspose2d, activate: bool = True
 ) -> list[nn.Module]:
     norm = InstanceNorm(convolution.out_channels, affine=True)
-    return [convolution, norm, *[nn.ReLU(inplace=True)] * activate]
+    return [convolution, norm, nn.ReLU(inplace=True)] if activate else [convolution, norm]
 
 
 class Generator(nn.Module):

@@ -1,0 +1,122 @@
+"""The two ways in which FastGAN's generator meets a discriminator.
+
+Each `play` is one iteration on augmented real images, and returns their logits.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pl_gans.core.batches import Batch
+from pl_gans.losses import hinge, hinge_discriminator, wasserstein_generator
+from pl_gans.models.fastgan import networks
+
+if TYPE_CHECKING:
+    from pl_gans.models.fastgan.module import FastGANModule
+
+MARGIN_JITTER = 0.2
+
+
+class DecoderGame:
+    """The paper's: a self-supervised discriminator that sees two sizes and decodes real images."""
+
+    def __init__(self, module: "FastGANModule", size: tuple[int, int], lpips: bool) -> None:
+        self.module, self.lpips = module, lpips
+        self.small_size = networks.size_at(size, networks.small_side(size))
+
+    def play(self, batch: Batch, real: Tensor, generator_turn: bool) -> Tensor:
+        module, discriminator, real_small = (
+            self.module,
+            self.module.discriminator,
+            self._shrink(real),
+        )
+        with module.updating("discriminator") as minimize:
+            part = torch.randint(2, (2,), device=real.device)
+            real_logits, decoded = discriminator(real, real_small, part)
+            targets = real_small, real_small, self._shrink(networks.quadrant(real, part))
+            minimize(
+                adversarial=hinge(real_logits, MARGIN_JITTER),
+                reconstruction=self._reconstruction_loss(decoded, targets),
+            )
+            # Only now, so that the generator's graph and the decoders' never share the memory.
+            with module.thawed("generator"), torch.set_grad_enabled(generator_turn):
+                drawn = self._draw(len(real))
+                fake, fake_small = (module.augment(images.to(real.dtype)) for images in drawn)
+            fake_logits, _ = discriminator(fake.detach(), fake_small.detach())
+            outputs = {"real": batch["image"], "fake": drawn[0].detach()}
+            minimize(
+                adversarial=hinge(-fake_logits, MARGIN_JITTER),
+                **module.extra_losses("discriminator", batch, outputs),
+            )
+            minimize(**module.penalty(module.global_step, self.score, real, fake))
+        module.track_logits(real_logits, fake_logits)
+        if generator_turn:
+            with module.updating("generator") as minimize:
+                minimize(
+                    adversarial=wasserstein_generator(discriminator(fake, fake_small)[0]),
+                    **module.extra_losses("generator", batch, outputs | {"fake": drawn[0]}),
+                )
+        return real_logits
+
+    def score(self, images: Tensor) -> Tensor:
+        return self.module.discriminator(images, self._shrink(images))[0].mean(1)
+
+    def _draw(self, count: int) -> tuple[Tensor, Tensor]:
+        generator, latents = self.module.generator, self.module.task.random_latents(count)
+        if "generator" not in self.module.own_networks:
+            return generator(latents, with_small=True)
+        return (images := generator(latents)), self._shrink(images)
+
+    def _shrink(self, images: Tensor) -> Tensor:
+        return F.interpolate(images, self.small_size)
+
+    def _reconstruction_loss(self, decoded: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
+        if not self.lpips:
+            return torch.stack(list(map(F.mse_loss, decoded, targets))).sum()
+        # The paper sums LPIPS over the batch, however that is split into micro-batches.
+        pair = torch.cat(list(decoded)), torch.cat(list(targets))
+        distances = self.module.pretrained["lpips"](*pair)
+        return distances.float().mean() * len(targets) * self.module.batch_size
+
+
+class HingeGame:
+    """A plain hinge loss, on images or on the `projection` of a frozen backbone's maps of them."""
+
+    def __init__(self, module: "FastGANModule", projection: torch.nn.Module | None) -> None:
+        self.module, self.projection = module, projection
+
+    def play(self, batch: Batch, real: Tensor, generator_turn: bool) -> Tensor:
+        module, discriminator = self.module, self.module.discriminator
+        with torch.set_grad_enabled(generator_turn):
+            drawn = module.generator(module.task.random_latents(len(real))).to(real.dtype)
+            # These do not depend on the discriminator, so they serve both updates.
+            features = self._features(fake := module.augment(drawn))
+        outputs = {"real": batch["image"], "fake": drawn.detach()}
+        with module.updating("discriminator") as minimize:
+            real_logits = discriminator(self._features(real))
+            detached = [part.detach() for part in features] if self.projection else fake.detach()
+            fake_logits = discriminator(detached)
+            minimize(
+                adversarial=hinge_discriminator(real_logits, fake_logits),
+                **module.extra_losses("discriminator", batch, outputs),
+            )
+            minimize(**module.penalty(module.global_step, self.score, real, fake))
+        module.track_logits(real_logits, fake_logits)
+        if generator_turn:
+            with module.updating("generator") as minimize:
+                minimize(
+                    adversarial=wasserstein_generator(discriminator(features)),
+                    **module.extra_losses("generator", batch, outputs | {"fake": drawn}),
+                )
+        return real_logits
+
+    def score(self, images: Tensor) -> Tensor:
+        return self.module.discriminator(self._features(images)).reshape(len(images), -1).mean(1)
+
+    def _features(self, images: Tensor) -> Any:
+        if not self.projection:
+            return images
+        return self.projection(self.module.pretrained_network("backbone")(images))

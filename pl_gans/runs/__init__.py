@@ -1,0 +1,1 @@
+"""A run's folder, the job that it belongs to, and the files that it saves."""

@@ -1,0 +1,137 @@
+"""What every family promises on two ranks."""
+
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy
+
+import pl_gans
+from pl_gans.callbacks import FID
+from pl_gans.core.guest import check_trainer
+from pl_gans.errors import InputError
+from tests.families import FAMILIES, representative
+from tests.support import (
+    PixelFeatures,
+    ToyGAN,
+    assert_identical,
+    fastgan,
+    finish,
+    folder,
+    loader,
+    saved_state,
+    start,
+    toy_batches,
+    trainer,
+    weights,
+)
+
+
+def witnessed(name):
+    return [torch.load(f"{name}-{rank}.pt") for rank in (0, 1)]
+
+
+def check_launch():
+    first, second = witnessed("launch")
+    assert first["step"] == second["step"] == 3
+    assert_identical(first["weights"], second["weights"])
+    for kind in ("latents", "images"):
+        assert not any(map(torch.equal, first[kind], second[kind])) and len(first[kind]) == 3
+    model = pl_gans.load(first["last"])
+    sizes = [
+        sum(part.numel() for part in net.parameters())
+        for net in (model.discriminator, model.generator)
+    ]
+    assert [count for count in first["sent"] if count > 2] == sizes * 3
+    assert first["writes"] and not second["writes"]
+    assert len(list(Path("runs").iterdir())) == 1
+    assert_identical(torch.load("parent.pt"), model.sample(2, seed=0))
+    assert model.state_dict().keys() == fastgan(penalty="wgan-gp").state_dict().keys()
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        "ddp_notebook",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("auto", "ddp", "ddp_spawn")),
+    ],
+)
+def test_ranks_differ_in_draws_and_agree_in_weights(photos, strategy):
+    finish(start("-m", "tests.ranks", "launch", photos, strategy))
+    check_launch()
+
+
+@pytest.mark.slow
+def test_two_nodes_under_torchrun(photos):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    cluster = [
+        "--nnodes=2",
+        "--nproc-per-node=1",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    program = ["-m", "tests.ranks", "launch", photos, "ddp", 2]
+    nodes = [
+        start("-m", "torch.distributed.run", *cluster, f"--node-rank={node}", *program)
+        for node in (0, 1)
+    ]
+    for node in nodes:
+        finish(node)
+    check_launch()
+
+
+@pytest.mark.parametrize("name", representative(FAMILIES))
+def test_resume_is_exact_on_two_ranks(photos, name):
+    finish(start("-m", "tests.ranks", "resume", photos, name))
+    straight, other = witnessed("straight")
+    assert_identical(straight["weights"], other["weights"])
+    # These averages copy each rank's own batch statistics, where the others estimate them anew.
+    agreed = ("augment",) if name in ("pix2pix", "dmfont") else ("augment", "averaged")
+    for key in straight["state"]:
+        if key.startswith(agreed):
+            assert_identical(straight["state"][key], other["state"][key])
+    for label in ("boundary", "middle"):
+        assert_identical(saved_state(witnessed(label)[0]["last"]), saved_state(straight["last"]))
+
+    family, alone = FAMILIES[name], FID(PixelFeatures(), count=20, batch_size=7)
+    if "fid" not in family.lacks:
+        model = pl_gans.load(straight["last"])
+        trainer(callbacks=[alone]).validate(model, family.data(photos), verbose=False)
+        for rank in witnessed("middle"):
+            scores = {key: rank["metrics"][key].item() for key in alone.scores}
+            assert scores == pytest.approx(alone.scores, rel=1e-4)
+
+    run = trainer(10)
+    with pytest.warns(UserWarning, match="devices 2 -> 1.*no longer an exact"):
+        run.fit(family.build(photos), family.data(photos), ckpt_path=straight["last"])
+    assert run.global_step == 10
+
+
+def test_two_halves_equal_a_whole_batch_and_odd_cases_do_not_hang():
+    finish(start("-m", "tests.ranks", "mechanics"))
+    whole = ToyGAN(seed=0, penalty=True)
+    trainer(6).fit(whole, loader(toy_batches(6)))
+    torch.testing.assert_close(witnessed("halves")[1]["weights"], weights(whole), atol=1e-6, rtol=0)
+
+    first, second = witnessed("spoiled")
+    assert_identical(first["weights"], second["weights"])
+    assert (
+        first["metrics"]["skipped/discriminator"] == second["metrics"]["skipped/discriminator"] == 1
+    )
+
+    for count in (1, 3, 5):
+        assert [rank["step"] for rank in witnessed(f"set-{count}")] == [2, 2]
+    # Both ranks read one decoded copy of each set.
+    assert len(list(Path("cache").rglob("*.pixels"))) == 3
+
+
+def test_strategies_that_cannot_work_are_refused_by_name(photos):
+    with pytest.raises(InputError, match="static_graph"):
+        trainer(1, strategy=DDPStrategy(static_graph=True)).fit(fastgan(), folder(photos))
+    sharded = trainer(1)
+    sharded._accelerator_connector.strategy = FSDPStrategy()
+    with pytest.raises(InputError, match="FSDPStrategy is not supported"):
+        check_trainer(sharded)
