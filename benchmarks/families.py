@@ -86,8 +86,12 @@ def in_python(name, device, length):
     use(model, MANY)
     results["many"] = now(device) - started
 
-    by_distance = hasattr(model, "comparisons") and name != "pix2pix"
-    scores = [FID("dinov2", f"{DINOV2}.safetensors", count=SCORED, real_count=SCORED)] * by_distance
+    by_distance = model.task.compares and name != "pix2pix"
+    scores = (
+        [FID("dinov2", f"{DINOV2}.safetensors", count=SCORED, real_count=SCORED)]
+        if by_distance
+        else []
+    )
     trainer = L.Trainer(
         accelerator=device, devices=1, limit_val_batches=1, callbacks=scores, **QUIET
     )

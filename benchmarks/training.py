@@ -1,19 +1,19 @@
 """FastGAN at 256 px and batch 8: `Trainer.fit` and `pl-gans fit` against the textbook loop."""
 
 import tempfile
+from contextlib import nullcontext
 
 import pl_gans
 from benchmarks import plain_fastgan
 from benchmarks.fitting import COMMAND_ENVIRONMENT, Length, through_command, through_trainer
 from benchmarks.measuring import heading, isolated, row
-from pl_gans.core.allocator import retain_pages
+from pl_gans.core.allocator import retained_pages
 from pl_gans.data import draw_flowers
 
 
 def baseline(device, length, bf16=False, retain=False):
-    if retain:
-        retain_pages(True)
-    return length.summary(plain_fastgan.time_steps(device, bf16, length.steps), device)
+    with retained_pages() if retain else nullcontext():
+        return length.summary(plain_fastgan.time_steps(device, bf16, length.steps), device)
 
 
 def ours(device, length, root, precision, compiled=False):
@@ -23,7 +23,7 @@ def ours(device, length, root, precision, compiled=False):
 
 def command(device, length, root, compiled):
     flags = ["--preset=fastgan", f"--data.root={root}", "--fid=null", "--grid=null"]
-    flags += ["--trainer.devices=1", *["--model.compiled=false"] * (not compiled)]
+    flags += ["--trainer.devices=1", *([] if compiled else ["--model.compiled=false"])]
     return through_command(flags, device, length)
 
 

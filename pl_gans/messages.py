@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 
 
 class _ToStandardError(logging.Handler):
@@ -24,3 +25,14 @@ def say(message: str) -> None:
     from lightning.pytorch.utilities import rank_zero_only
 
     rank_zero_only(_logger.info)(message)
+
+
+def printable(text: str) -> str:
+    """A user's names may hold anything, such as a terminal's control codes."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

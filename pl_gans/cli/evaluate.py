@@ -27,7 +27,7 @@ from pl_gans.tasks import Sampler
 from pl_gans.tasks.outputs import refuse_existing
 from pl_gans.transforms import resize
 
-READING = ("load_size", "fit", "background")
+READING = ("load_size", "fit", "background", "value_range")
 DEFAULT_COUNT = 5000
 
 
@@ -93,7 +93,7 @@ def evaluate(
     }
     results = {name: evaluators[name].evaluate(item.fake) for name, item in comparisons.items()}
     scores, protocol = combined(results, comparisons)
-    how = {key: value for key, value in data.settings().items() if key in READING}
+    how = {key: value for key, value in data.settings().items() if key in READING and value}
     print(json.dumps({**scores, "protocol": protocol | how}, indent=2))
     name, first = next(iter(comparisons.items()))
     if neighbors:

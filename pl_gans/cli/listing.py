@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pl_gans import cache as stored
+from pl_gans.messages import printable
 from pl_gans.runs.run import Run
 
 
 def _print_table(rows: Sequence[Sequence[object]]) -> None:
-    # A name may hold anything, such as a terminal's control codes.
-    texts = [
-        ["".join(c if c.isprintable() else "?" for c in str(cell)) for cell in row] for row in rows
-    ]
+    texts = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts)]
     for row in texts:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,10 +1,11 @@
 """What all DataModules share: loaders, seeded transforms, and one report of unusable files."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
+from operator import is_
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
@@ -14,12 +15,14 @@ from pl_gans.cache import Entry
 from pl_gans.core.batches import Batch, floats
 from pl_gans.core.module import GANModule
 from pl_gans.core.reporting import iteration
+from pl_gans.data.depth import refuse_flat
 from pl_gans.data.loader import OrderedLoader, StepLoader
 from pl_gans.data.tables import Split
-from pl_gans.errors import InputError, require_at_least, require_size
+from pl_gans.errors import InputError, require_at_least, require_choice, require_size
 from pl_gans.files import digest
 from pl_gans.media.scanning import Picture
 from pl_gans.media.store import MEMORY_BUDGET, ImageStore, Reading
+from pl_gans.messages import printable, say
 from pl_gans.metrics import Images
 from pl_gans.randomness import draw_seed, seeded
 
@@ -39,6 +42,7 @@ class BaseDataModule(LightningDataModule):
         memory_budget: Bytes of decoded pixels to hold in memory. Larger sets use a cache file.
         cache_dir: Where that file goes; by default `$PL_GANS_CACHE` or the user's cache folder.
         num_workers: Threads that fetch batches ahead, for a cache on a slow disk.
+        layout: The name of the folder's layout, where it could be read in two ways.
     """
 
     root: str | Path
@@ -48,12 +52,18 @@ class BaseDataModule(LightningDataModule):
     memory_budget: int = MEMORY_BUDGET
     cache_dir: str | Path | None = None
     num_workers: int = 0
+    layout: str | None = None
+
+    # The names that `layout` takes. The first is assumed until `read` has found out.
+    layouts: ClassVar[tuple[str, ...]] = ("files",)
 
     def __post_init__(self) -> None:
         super().__init__()
         require_size(batch_size=self.batch_size)
         require_at_least(0, memory_budget=self.memory_budget, num_workers=self.num_workers)
+        require_choice("layout", self.layout, (None, *self.layouts))
         self.folder = Path(self.root).expanduser()
+        self.found_layout = self.layout or self.layouts[0]
         self._splits: dict[str, Split] | None = None
         self._facts: dict[str, Any] = {}
         self._stores: list[ImageStore] = []
@@ -83,6 +93,47 @@ class BaseDataModule(LightningDataModule):
     def settings(self) -> dict[str, Any]:
         """The options, as plain values, whose change would make a resumed run inexact."""
         return {}
+
+    def follow(self, trained: Mapping[str, Any]) -> None:
+        """Take what was left unset from the `settings` of the data that trained the model."""
+
+    def remarks(self) -> list[str]:
+        """What `summary` says of the items themselves, such as their classes or an example."""
+        return []
+
+    def summary(self) -> str:
+        """A few lines on what was read, which every fit prints."""
+        counts = [
+            f"{split} {self.count(split)}"
+            for split in ("train", "val", "test")
+            if split == "train" or (self.holds_out(split) and (split == "val" or self._has_test()))
+        ]
+        held = sum(store.held for store in self._stores)
+        places = [f"{held / 1e6:,.1f} MB in memory"] if held else []
+        if self._entries:
+            size = sum(entry.size for entry in self._entries)
+            places.append(f"{size / 1e6:,.1f} MB in the cache at {self._entries[0].path.parent}")
+        lines = [
+            f"Read {self.folder}, in the layout {self.found_layout!r}.",
+            f"Items: {', '.join(counts)}"
+            + ("." if self.holds_out("val") else "; none for validation."),
+            *self.remarks(),
+            *([f"Decoded: {' and '.join(places)}."] if places else []),
+        ]
+        return "\n  ".join(map(printable, lines))
+
+    def count(self, split: str) -> str:
+        """How many items a split has, for `summary`."""
+        items = self.splits[split]
+        if isinstance(items, Split):
+            return " + ".join(f"{len(table):,}" for table in items.tables)
+        return f"{len(items):,}"
+
+    def _has_test(self) -> bool:
+        val, test = self.splits["val"], self.splits["test"]
+        return val is not test and not (
+            isinstance(test, Split) and all(map(is_, val.tables, test.tables))
+        )
 
     def options(self) -> dict[str, Any]:
         """The constructor's arguments. A transform is given by its text."""
@@ -121,7 +172,11 @@ class BaseDataModule(LightningDataModule):
         # Ranks share one cache file, where each would otherwise decode and hold its own copy.
         shared = self.trainer and self.trainer.world_size > 1
         budget = 0 if shared else self.memory_budget - sum(item.held for item in self._stores)
-        store = ImageStore(folder, reading, budget, self.cache_dir, self.shows_progress, pictures)
+        part = sum((item.root, item.reading) == (folder, reading) for item in self._stores)
+        store = ImageStore(
+            folder, reading, budget, self.cache_dir, self.shows_progress, pictures, part
+        )
+        refuse_flat(store)
         self._stores.append(store)
         self._entries += [store.entry] if store.entry else []
         self.note_opened(store.root, store.names, store.broken)
@@ -161,7 +216,11 @@ class BaseDataModule(LightningDataModule):
         raise InputError(
             f"{count} in {self.folder} cannot be used:"
             + "".join(f"\n  {line}" for line in lines)
-            + "\nMend or remove them, or go on without them with skip_broken=True." * enough
+            + (
+                "\nMend or remove them, or go on without them with skip_broken=True."
+                if enough
+                else ""
+            )
         )
 
     def column(self, key: str, split: str = "train", stored: bool = False) -> Images:
@@ -177,7 +236,7 @@ class BaseDataModule(LightningDataModule):
     def holds_out(self, split: str) -> bool:
         """Whether `split` has items that training never sees."""
         ours, trained = self.splits[split], self.splits["train"]
-        return not isinstance(ours, Split) or ours.tables[0] is not trained.tables[0]
+        return not (isinstance(ours, Split) and any(map(is_, ours.tables, trained.tables)))
 
     def first_batch(self, split: str, count: int) -> Batch:
         """A split's first items, as its loader gives them."""
@@ -188,7 +247,11 @@ class BaseDataModule(LightningDataModule):
         # Before decoding, which may take minutes.
         if module := self._module():
             module.check_image_shapes(self.image_shapes, type(self).__name__)
+            # A new fit may well be on data that is laid out otherwise.
+            self.follow({} if stage == "fit" and not module.resuming else module.data_settings)
         _ = self.splits
+        if self.trainer and stage == "fit":
+            say(self.summary())
         # Scores of training items would pass for held-out ones, and pick the best checkpoint.
         inherited = type(self).val_dataloader is BaseDataModule.val_dataloader
         if self.trainer and stage == "fit" and inherited and not self.holds_out("val"):
@@ -239,7 +302,7 @@ class BaseDataModule(LightningDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not self.trainer or self.trainer.state.fn != "fit":
             return
-        changed = [key for key, now in self.state_dict().items() if state_dict.get(key) != now]
+        changed = [key for key, now in self.state_dict().items() if state_dict.get(key, now) != now]
         for key in {"direction", "domains"}.intersection(changed):
             raise InputError(
                 f"This run was trained with {key}={state_dict.get(key)}, and another would "

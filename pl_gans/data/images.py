@@ -11,12 +11,13 @@ from pl_gans.core.batches import Batch
 from pl_gans.data.base import BaseDataModule
 from pl_gans.data.tables import Column, Table
 from pl_gans.errors import InputError
+from pl_gans.media.bands import check_value_range
 from pl_gans.media.reading import WHITE, Color, Fit, check_reading
 from pl_gans.media.store import Reading
 from pl_gans.transforms import (
     ImageSize,
-    as_size,
     center_crop,
+    limited_size,
     random_crop,
     random_flip,
     to_float,
@@ -37,6 +38,8 @@ class ImageDataModule(BaseDataModule):
         transform: A module, such as a kornia augmentation, for training batches. It gets floats
             in [0, 1] on the device, after the crop and flip, and must keep their shape.
             Its result is clamped to that range.
+        value_range: In files of over 8 bits, the values that stand for black and white, such as
+            [0, 4095]. By default they are the ends of the type's range, or 0 and 1 for floats.
     """
 
     image_size: ImageSize = 256
@@ -47,17 +50,24 @@ class ImageDataModule(BaseDataModule):
     background: Color = WHITE
     flip: bool = True
     transform: nn.Module | None = None
+    value_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_reading(self.channels, self.fit)
-        self.size = as_size(self.image_size)
-        self.stored_size = as_size(self.load_size or self.default_load_size())
+        self.check_channels()
+        check_value_range(self.value_range)
+        self.size = limited_size(self.image_size)
+        self.stored_size = limited_size(self.load_size or self.default_load_size())
         if any(loaded < wanted for loaded, wanted in zip(self.stored_size, self.size)):
             raise InputError(
                 f"load_size={self.load_size} is smaller than image_size={self.image_size}."
             )
-        self.reading = Reading(self.stored_size, self.channels, self.fit, self.background)
+        self.reading = Reading(
+            self.stored_size, self.channels, self.fit, self.background, value_range=self.value_range
+        )
+
+    def check_channels(self) -> None:
+        check_reading(self.channels, self.fit)
 
     def default_load_size(self) -> tuple[int, int]:
         return self.size
@@ -73,9 +83,12 @@ class ImageDataModule(BaseDataModule):
     def augment(self, batch: Batch) -> Batch:
         return batch | {key: self.vary(batch[key]) for key in self.image_shapes}
 
-    def vary(self, images: Tensor) -> Tensor:
+    def crop_and_flip(self, images: Tensor) -> Tensor:
         images = random_crop(images, self.size)
-        images = to_float(random_flip(images) if self.flip else images)
+        return to_float(random_flip(images) if self.flip else images)
+
+    def vary(self, images: Tensor) -> Tensor:
+        images = self.crop_and_flip(images)
         if self.transform is None:
             return images
         with torch.no_grad():
@@ -90,6 +103,8 @@ class ImageDataModule(BaseDataModule):
             "load_size": list(self.stored_size),
             "fit": self.fit,
             "background": list(self.background),
+            "value_range": self.value_range and list(self.value_range),
+            "layout": self.layout,
             "flip": self.flip,
             "transform": None if self.transform is None else type(self.transform).__name__,
         }

@@ -3,24 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch.utilities import rank_zero_warn
 
 from pl_gans.data.images import ImageDataModule
-from pl_gans.data.layouts import (
-    by_split_folder,
-    complete_splits,
-    name_key,
-    other_folders,
-    split_folders,
-)
+from pl_gans.data.names import name_key
 from pl_gans.data.pairing import NameIndex
+from pl_gans.data.readers import labels as readers
+from pl_gans.data.readers import recognise
+from pl_gans.data.splits import by_split_folder, complete_splits
 from pl_gans.data.tables import Column, Split, Table
 from pl_gans.errors import InputError, require_share
-from pl_gans.media.attributes import read_attributes
-from pl_gans.media.scanning import Picture, find_pictures
+from pl_gans.media.attributes import Attributes, read_attributes
+from pl_gans.media.scanning import PICTURE_SUFFIXES, Picture, find_pictures
+from pl_gans.messages import listed
 from pl_gans.transforms import ImageSize
 
 
@@ -28,15 +27,16 @@ from pl_gans.transforms import ImageSize
 class LabelledImageDataModule(ImageDataModule):
     """Images as "image", with "label": N x labels floats that are 1 where a label holds, else 0.
 
-    `root` holds a folder for each class, perhaps under train, val and test. Or it holds images
-    and a table of their attributes. `ImageDataModule` and `BaseDataModule` describe the other
-    options. `facts` has the "labels" in order, and their "kind": "classes" or "attributes".
+    `root` holds "folders", one for each class, perhaps under train, val and test; or images and a
+    "table" of their attributes; or a "stylegan" set with its dataset.json. `ImageDataModule` and
+    `BaseDataModule` describe the other options. `facts` has the "labels" in order, and their
+    "kind": "classes" or "attributes".
 
     Args:
         attribute_file: The table, also relative to `root`. By default it is the one file in `root`
             or `root/Anno` with "attr" in its name or, without class folders, the one table there.
         attributes: The columns to use; by default CelebA's usual five if present, or else all.
-        held_out: The share set aside for validation where there is no val or test folder.
+        held_out: The share set aside for validation where there is no val folder.
     """
 
     batch_size: int = 16
@@ -46,6 +46,8 @@ class LabelledImageDataModule(ImageDataModule):
     attributes: Sequence[str] | None = None
     held_out: float = 0.05
 
+    layouts = ("folders", "table", "stylegan")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_share(held_out=self.held_out)
@@ -53,36 +55,33 @@ class LabelledImageDataModule(ImageDataModule):
             self.attributes = [self.attributes]
 
     def read(self) -> dict[str, Split]:
-        folders = split_folders(self.folder)
-        classes = other_folders(folders["train"])
-        if path := self._table_file(len(classes) > 1):
-            tables = self._by_attributes(path)
-        elif self.attributes:
-            raise InputError(f"`attributes` needs a table, and none was found in {self.root}.")
+        known: dict[str, Any] = dict(
+            zip(
+                self.layouts,
+                (readers.class_folders, readers.attribute_table, readers.stylegan_list),
+            )
+        )
+        if self.attribute_file:
+            self.found_layout, root, found = "table", self.folder, self.located(self.attribute_file)
         else:
-            tables = self._by_classes(folders)
+            layout = self.layout or ("table" if self.attributes else None)
+            self.found_layout, root, found = recognise(self.folder, known, layout, PICTURE_SUFFIXES)
+        if isinstance(found, dict):
+            tables = self._by_classes(found)
+        elif self.found_layout == "table":
+            content = read_attributes(found, self.attributes)
+            tables = self._by_list(
+                root, found, content, np.arange(len(content.files)), "attributes"
+            )
+        else:
+            tables = self._by_list(root, found, *readers.read_stylegan_list(found), "classes")
         self.check_files(enough=all(tables.values()))
         return complete_splits([tables], self.held_out)
 
-    def _table_file(self, has_classes: bool) -> Path | None:
-        if self.attribute_file:
-            return self.located(self.attribute_file)
-        files = sorted([*self.folder.glob("[!.~]*.*"), *self.folder.glob("[Aa]nno/[!.~]*.*")])
-        sheets = [path for path in files if path.suffix.lower() in (".csv", ".tsv")]
-        texts = [path for path in files if path.suffix.lower() == ".txt"]
-        found = [path for path in sheets + texts if "attr" in path.name.lower()]
-        found = found or ([] if has_classes else sheets or texts)
-        if sheets and not found:
-            rank_zero_warn(
-                f"The folders of {self.root} are taken as classes. If {sheets[0].name} holds the "
-                "labels, name it as attribute_file."
-            )
-        if len(found) > 1:
-            raise InputError(
-                f"{self.root} has several tables: {', '.join(path.name for path in found)}. "
-                "Choose one with attribute_file."
-            )
-        return found[0] if found else None
+    def remarks(self) -> list[str]:
+        counts = self.column("label").whole().sum(0).long().tolist()
+        names = [f"{name} ({count:,})" for name, count in zip(self.facts["labels"], counts)]
+        return [f"{self.facts['kind'].capitalize()}: {listed(names)}."]
 
     def _by_classes(self, folders: dict[str, Path]) -> dict[str, Table]:
         tables = {name: self.folder_table(path, "image") for name, path in folders.items()}
@@ -104,19 +103,21 @@ class LabelledImageDataModule(ImageDataModule):
             tables[split] = table.take(np.flatnonzero(rows >= 0))
         return tables
 
-    def _by_attributes(self, path: Path) -> dict[str, Table]:
-        listed = read_attributes(path, self.attributes)
-        self._facts = {"labels": listed.names, "kind": "attributes"}
-        pictures = find_pictures(self.folder, self.shows_progress)
-        rows = self._match(listed.files, pictures, path)
+    def _by_list(
+        self, root: Path, path: Path, content: Attributes, places: np.ndarray, kind: str
+    ) -> dict[str, Table]:
+        """The list's file number i has the labels `content.values[places[i]]`."""
+        self._facts = {"labels": content.names, "kind": kind}
+        pictures = find_pictures(root, self.shows_progress)
+        rows = self._match(content.files, pictures, path)
         if not rows:
             self.check_files(enough=False)
         if unlisted := [item.name for item in pictures if item.name not in rows]:
             rank_zero_warn(f"Left out {len(unlisted)} images not in {path}, such as {unlisted[0]}.")
         chosen = [item for item in pictures if item.name in rows]
-        store = self.open_images(self.folder, self.reading, chosen)
+        store = self.open_images(root, self.reading, chosen)
         labels = Column(
-            torch.tensor(listed.values).float(), np.array([rows[name] for name in store.names], int)
+            torch.tensor(content.values).float(), places[[rows[name] for name in store.names]]
         )
         table = Table(store.names, {"image": Column.of(store), "label": labels})
         return by_split_folder(table)

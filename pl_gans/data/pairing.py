@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pl_gans.data.layouts import name_key, stem_key
+from pl_gans.data.names import name_key, stem_key
 from pl_gans.data.tables import Column, Table
 from pl_gans.errors import InputError
 from pl_gans.media.store import ImageStore

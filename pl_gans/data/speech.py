@@ -10,14 +10,16 @@ import torch
 
 from pl_gans.core.batches import Batch
 from pl_gans.data.base import BaseDataModule
-from pl_gans.data.layouts import name_key, split_folders, split_of
+from pl_gans.data.names import name_key
+from pl_gans.data.readers.speakers import speaker_folders, speakers_in
 from pl_gans.data.tables import Table
 from pl_gans.data.voices import Conversions, Voice, Windows, statistics
-from pl_gans.errors import InputError, require_at_least, require_choice, require_share
+from pl_gans.errors import InputError, require_at_least, require_choice, require_share, require_size
 from pl_gans.media.audio import AUDIO_SUFFIXES, READABLE_AUDIO, audio_library
 from pl_gans.media.recordings import Recordings
-from pl_gans.media.scanning import find_files, subfolders
+from pl_gans.media.scanning import describe_contents, find_files, subfolders
 from pl_gans.media.speech import FeatureKind, build_front_end
+from pl_gans.messages import listed
 
 FEWEST_SPEAKERS_TO_SPLIT = 10
 
@@ -37,8 +39,8 @@ class SpeechDataModule(BaseDataModule):
         sample_rate: Recordings are resampled to this: by default 22,050, 24,000 or 16,000 Hz.
         bins: Per frame: by default 80, 512 or 36, or as many as a lower sample rate allows.
         trim: Cut the ends of each recording that are this many dB below its loudest part.
-        parallel: Files of the same name say the same words, so validation can align them.
-        held_out: Where there is no val or test folder, the share of each speaker's recordings set
+        parallel: Whether files of the same name say the same words, so validation can align them.
+        held_out: Where there is no val folder, the share of each speaker's recordings set
             aside; and from ten speakers up, also that of the speakers.
     """
 
@@ -50,37 +52,41 @@ class SpeechDataModule(BaseDataModule):
     sample_rate: int | None = None
     bins: int | None = None
     trim: float | None = None
-    parallel: bool = True
+    parallel: bool = False
     held_out: float = 0.1
+
+    layouts = ("speakers",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         audio_library("librosa")
-        require_at_least(1, frames=self.frames, trim=self.trim)
+        require_size(frames=self.frames)
+        require_at_least(1, trim=self.trim)
         require_share(held_out=self.held_out)
         self.front_end = build_front_end(self.features, self.sample_rate, self.bins)
 
     def read(self) -> dict[str, Any]:
-        # A speaker may well be called Val.
-        named = any(split_of(str(name)) for name in self.speakers or ())
-        folders = {"train": self.folder} if named else split_folders(self.folder)
+        folders = speaker_folders(self.folder, list(map(str, self.speakers or ())))
         chosen = self._chosen(folders["train"])
         found = self._voices(folders, chosen)
         self.check_files(enough=len(found["train"]) == len(chosen) and all(found.values()))
         if empty := [str(folders[split]) for split, voices in found.items() if not voices]:
             raise InputError(f"{empty[0]} has no recordings of {', '.join(chosen)}.")
 
-        train, held = found["train"], found.get("val", found.get("test"))
+        train, held = found["train"], found.get("val")
         if held is None:
             rest, _ = Table(chosen, {}).hold_out(self.held_out, FEWEST_SPEAKERS_TO_SPLIT, 1)
             strangers = [voice for voice in train if voice.speaker not in rest.names]
             halves = [item.hold_out(self.held_out) for item in train if item.speaker in rest.names]
             train, held = [kept for kept, _ in halves], [part for _, part in halves] + strangers
         sums = {voice.speaker: voice.sums() for voice in train}
-        val, test = (
-            Conversions(voices, set(sums), self.parallel)
-            for voices in (held, found.get("test", held))
-        )
+        val = Conversions(held, set(sums), self.parallel)
+        test = Conversions(found["test"], set(sums), self.parallel) if "test" in found else val
+        self._counts = {
+            split: sum(len(voice.names) for voice in voices)
+            for split, voices in (found | {"train": train, "val": held}).items()
+        }
+        self._holds_out = "val" in found or bool(self.held_out)
         self._facts = {
             "front_end": asdict(self.front_end),
             "speakers": {speaker: statistics(part) for speaker, part in sums.items()},
@@ -95,12 +101,21 @@ class SpeechDataModule(BaseDataModule):
         # Twice a crop, which is cut from it on the device.
         return {"train": Windows(train, 2 * self.frames), "val": val, "test": test}
 
+    def holds_out(self, split: str) -> bool:
+        return self.splits[split] is not self.splits["val"] or self._holds_out
+
+    def count(self, split: str) -> str:
+        return f"{self._counts[split]:,}"
+
+    def remarks(self) -> list[str]:
+        return [f"Speakers: {listed(list(self.facts['speakers']))}."]
+
     def _chosen(self, folder: Path) -> list[str]:
-        present = [name for name in subfolders(folder) if find_files(folder / name, AUDIO_SUFFIXES)]
+        present = speakers_in(folder)
         if not present:
             raise InputError(
                 f"{folder} has no speakers. Give each a folder of recordings: "
-                f"{' '.join(READABLE_AUDIO)}."
+                f"{' '.join(READABLE_AUDIO)}. {describe_contents(folder)}"
             )
         spelled = {name_key(name): name for name in present}
         chosen = [spelled.get(name_key(str(name)), str(name)) for name in self.speakers or present]
@@ -152,4 +167,10 @@ class SpeechDataModule(BaseDataModule):
         return [f"{voice.speaker}/{name}" for voice in voices for name in voice.names]
 
     def settings(self) -> dict[str, Any]:
-        return {"frames": self.frames, "trim": self.trim}
+        return {
+            "frames": self.frames,
+            "trim": self.trim,
+            "features": self.features,
+            "sample_rate": self.front_end.sample_rate,
+            "bins": self.front_end.bins,
+        }

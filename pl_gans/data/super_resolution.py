@@ -1,8 +1,8 @@
 """The DataModule for large photos and their shrunken versions."""
 
-import re
+import os
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,15 @@ import torch
 
 from pl_gans.core.batches import Batch, floats
 from pl_gans.data.base import BaseDataModule
-from pl_gans.data.layouts import complete_splits, resolution_folders, stem_key, words
 from pl_gans.data.loader import OrderedLoader, Position
+from pl_gans.data.names import stem_key
 from pl_gans.data.pairing import pair_up
+from pl_gans.data.readers import recognise, resolutions
+from pl_gans.data.splits import complete_splits
 from pl_gans.data.tables import Column, Split, Table
-from pl_gans.errors import InputError, require_at_least, require_choice, require_share
+from pl_gans.errors import require_at_least, require_choice, require_share
+from pl_gans.media.bands import check_value_range
+from pl_gans.media.scanning import PICTURE_SUFFIXES
 from pl_gans.media.store import Reading
 from pl_gans.transforms import ImageSize, as_size, random_turn, resize, together
 
@@ -49,10 +53,10 @@ class _Crops(Split):
 class SuperResolutionDataModule(BaseDataModule):
     """Crops of photos as "high", and the same crops `scale` times smaller as "low".
 
-    `root` is a folder of photos, which are shrunk on the device by an antialiased bicubic filter.
-    Or it has ready-made pairs, as HR and LR folders or in the DIV2K layout. Photos are decoded
-    once, into a cache file from which only the crops are read. Validation gets whole images, one
-    at a time. `BaseDataModule` describes the other options.
+    `root` is a folder of "photos", which are shrunk on the device by an antialiased bicubic filter.
+    Or it has ready-made pairs: in "folders" such as HR and LR, or by "names" such as x_HR.png and
+    x_LR.png. Photos are decoded once, into a cache file from which only the crops are read.
+    Validation gets whole images, one at a time. `BaseDataModule` describes the other options.
 
     Args:
         image_size: The side, or (height, width), of a "high" crop; cut to a multiple of `scale`.
@@ -60,7 +64,8 @@ class SuperResolutionDataModule(BaseDataModule):
         scale: 2, 3, 4 or 8.
         flip: Mirror training crops both ways at random, and transpose square ones.
         crops_per_epoch: The length of an epoch.
-        held_out: The share set aside for validation where there is no val or test folder.
+        held_out: The share set aside for validation where there is no val folder.
+        value_range: In files of over 8 bits, the values that stand for black and white.
     """
 
     batch_size: int = 16
@@ -71,6 +76,9 @@ class SuperResolutionDataModule(BaseDataModule):
     flip: bool = True
     crops_per_epoch: int = 16_000
     held_out: float = 0.0125
+    value_range: tuple[float, float] | None = None
+
+    layouts = ("photos", "folders", "names")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,6 +86,7 @@ class SuperResolutionDataModule(BaseDataModule):
         require_choice("scale", self.scale, (2, 3, 4, 8))
         require_at_least(1, crops_per_epoch=self.crops_per_epoch)
         require_share(held_out=self.held_out)
+        check_value_range(self.value_range)
         require_at_least(self.scale, image_size=min(as_size(self.image_size)))
         height, width = (side // self.scale for side in as_size(self.image_size))
         self.sizes = {"low": (height, width), "high": (height * self.scale, width * self.scale)}
@@ -87,29 +96,35 @@ class SuperResolutionDataModule(BaseDataModule):
         return {key: (self.channels, *size) for key, size in self.sizes.items()}
 
     def read(self) -> dict[str, Split]:
+        readers = resolutions.plain_photos, resolutions.resolution_folders, resolutions.marked_names
+        known = {
+            name: partial(reader, scale=self.scale) for name, reader in zip(self.layouts, readers)
+        }
+        self.found_layout, _, found = recognise(self.folder, known, self.layout, PICTURE_SUFFIXES)
         tables = {
             split: self._usable(self._table(*folders), split == "train")
-            for split, folders in resolution_folders(self.folder, self.scale).items()
+            for split, folders in found.items()
         }
         self.check_files(enough=all(tables.values()))
         splits = complete_splits([tables], self.held_out)
         crops = _Crops(splits["train"].tables, self.sizes, self.scale, self.crops_per_epoch)
         return splits | {"train": crops}
 
-    def _table(self, high: Path, low: Path | None) -> Table:
-        reading = Reading(None, self.channels)
-        store = self.open_images(high, reading)
-        if low:
-            stores = {"high": store, "low": self.open_images(low, reading)}
-            same = set(map(stem_key, store.names)).intersection(map(stem_key, stores["low"].names))
-            return pair_up(stores, self.note_orphan, stem_key if same else _pair_name)
-        for name in store.names:
-            if any("lr" in words(part) for part in name.split("/")[:-1]):
-                raise InputError(
-                    f"{high / name} looks like a low-resolution copy. Give as root the folder that "
-                    "directly holds the HR and LR folders, or the HR folder alone."
-                )
-        return Table(store.names, {"high": Column.of(store)})
+    def _table(self, high: resolutions.Photos, low: resolutions.Photos | None) -> Table:
+        reading = Reading(None, self.channels, value_range=self.value_range)
+        store = self.open_images(high.folder, reading, high.pictures)
+        if not low:
+            return Table(store.names, {"high": Column.of(store)})
+        stores = {"high": store, "low": self.open_images(low.folder, reading, low.pictures)}
+        same = set(map(stem_key, store.names)).intersection(map(stem_key, stores["low"].names))
+        return pair_up(stores, self.note_orphan, stem_key if same else resolutions.pair_name)
+
+    def remarks(self) -> list[str]:
+        names = {
+            key: os.path.relpath(store.root / store.names[rows[0]], self.folder)
+            for key, (store, rows) in self.splits["train"].tables[0].columns.items()
+        }
+        return [f"A pair: from {names.get('low', 'a shrunken copy')} to {names['high']}."]
 
     def _usable(self, table: Table, training: bool) -> Table:
         store, rows = table.columns["high"]
@@ -151,8 +166,3 @@ class SuperResolutionDataModule(BaseDataModule):
 
     def settings(self) -> dict[str, Any]:
         return {"flip": self.flip, "crops_per_epoch": self.crops_per_epoch}
-
-
-def _pair_name(name: str) -> str:
-    """Without the endings that tell partners apart, as in 0001x4.png or img_LR.png."""
-    return re.sub(r"(?i)([_-](lr|hr|gt))?([_-]?x[2348])?$", "", stem_key(name), count=1)

@@ -1,5 +1,6 @@
 """Speakers' utterances as training windows, held-out conversions and statistics."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pl_gans.core.batches import Batch
-from pl_gans.data.layouts import stem_key
 from pl_gans.data.loader import Position
+from pl_gans.data.names import stem_key
 from pl_gans.data.tables import Table
 from pl_gans.media.recordings import Recordings
 from pl_gans.randomness import stream
@@ -19,6 +20,13 @@ from pl_gans.randomness import stream
 # Time warping compares all pairs of frames. More items than this would only slow validation.
 MOST_SCORED_FRAMES, MOST_SCORED_ITEMS = 4096, 200
 _BLOCK_FRAMES = 1 << 14
+
+
+def _utterance(name: str) -> str:
+    """The same for the recordings that several microphones made of it, as in VCTK's _mic2."""
+    return re.sub(r"(?i)(^|[/_.-])(mic|ch|channel)[_-]?\d{1,2}(?=$|/)", "", stem_key(name)).lstrip(
+        "/"
+    )
 
 
 @dataclass
@@ -52,15 +60,22 @@ class Voice:
 
     def hold_out(self, share: float) -> tuple["Voice", "Voice"]:
         """Chosen by name, so that speakers hold out the same sentences; or a single file's end."""
-        (name, span), *others = self.spans.items()
-        if not others and (frames := int(share * self.length)):
-            cut = span.stop - frames
-            parts = [{name: slice(span.start, cut)}, {name: slice(cut, span.stop)}]
-        else:
-            table = Table([stem_key(name) for name in self.names], {})
+        cuts = {
+            name: span.stop - int(share * (span.stop - span.start))
+            for name, span in self.spans.items()
+        }
+        if len(set(map(_utterance, self.names))) == 1 and all(
+            cuts[name] < span.stop for name, span in self.spans.items()
+        ):
             parts = [
-                {name: span for name, span in self.spans.items() if stem_key(name) in stems}
-                for stems in (set(part.names) for part in table.hold_out(share, 2, 1))
+                {name: slice(span.start, cuts[name]) for name, span in self.spans.items()},
+                {name: slice(cuts[name], span.stop) for name, span in self.spans.items()},
+            ]
+        else:
+            table = Table(sorted(set(map(_utterance, self.names))), {})
+            parts = [
+                {name: span for name, span in self.spans.items() if _utterance(name) in chosen}
+                for chosen in (set(part.names) for part in table.hold_out(share, 2, 1))
             ]
         return replace(self, spans=parts[0]), replace(self, spans=parts[1])
 

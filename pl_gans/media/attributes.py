@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pl_gans.errors import InputError
-from pl_gans.media.text import Row, names_image, read_rows
+from pl_gans.media.text import FILE_COLUMN, Row, check_width, names_image, read_rows
 
 CELEBA_ATTRIBUTES = ("Black_Hair", "Blond_Hair", "Brown_Hair", "Male", "Young")
 _FLAGS = {
@@ -33,16 +33,17 @@ def read_attributes(path: Path, chosen: Sequence[str] | None = None) -> Attribut
     and false. The names stand in the last row before the first file; earlier rows are ignored.
     """
     rows = read_rows(path, lambda cells: sum(cell.lower() in _FLAGS for cell in cells))
-    header, first = _header(path, rows)
+    line, header, first = _header(path, rows)
     place = next((index for index, cell in enumerate(first[1]) if names_image(cell)), None)
     if place is None:
         place = next((index for index, name in enumerate(header) if name), 0)
         place = 0 if first[1][place].lower() in _FLAGS else place
-    columns = _columns(path, header, place, chosen)
+    columns = _columns(f"{path}, line {line}", header, place, chosen)
     found: dict[str, bytes] = {}
     for number, cells in chain([first], rows):
         if cells == header:  # Tables that were joined repeat their names.
             continue
+        check_width(path, (number, cells), len(header))
         flags = _flags(f"{path}, line {number}", header, cells, [place, *columns])
         if found.setdefault(cells[place], flags) != flags:
             raise InputError(f"{path}, line {number}: {cells[place]} has other values above.")
@@ -50,27 +51,30 @@ def read_attributes(path: Path, chosen: Sequence[str] | None = None) -> Attribut
     return Attributes([header[index] for index in columns], list(found), values)
 
 
-def _header(path: Path, rows: Iterator[Row]) -> tuple[list[str], Row]:
-    """The names, aligned with the cells, and the first row of values."""
+def _header(path: Path, rows: Iterator[Row]) -> tuple[int, list[str], Row]:
+    """The line of the names; those, aligned with the cells; and the first row of values."""
     header: list[str] = []
+    line, counted = 0, False
     for number, cells in rows:
         flags = sum(cell.lower() in _FLAGS for cell in cells)
         if flags and len(cells) > 1 and (any(map(names_image, cells)) or 2 * flags >= len(cells)):
             if not header:
                 raise InputError(f"{path} needs a row of attribute names above line {number}.")
-            # CelebA's list has no name for its column of files.
+            # CelebA's list begins with a count, and has no name for its column of files.
             unnamed = len(cells) == len(header) + 1 and cells[-1].lower() in _FLAGS
-            return [""] * unnamed + header, (number, cells)
+            unnamed |= counted and names_image(cells[0]) and not FILE_COLUMN.search(header[0])
+            return line, ["", *header] if unnamed else header, (number, cells)
         if any(map(names_image, cells)) and header and len(cells) >= len(header) > 1:
             break
-        header = cells
+        counted = len(header) == 1 and header[0].isdecimal()
+        line, header = number, cells
     raise InputError(
         f"{path} is not a table of attributes. It needs a row of names, and then rows of a file "
         "name followed by 1 and -1, or 1 and 0."
     )
 
 
-def _columns(path: Path, header: list[str], place: int, chosen: Sequence[str] | None) -> list[int]:
+def _columns(path: str, header: list[str], place: int, chosen: Sequence[str] | None) -> list[int]:
     names = [name if index != place else "" for index, name in enumerate(header)]
     if chosen is None and set(CELEBA_ATTRIBUTES) <= set(names):
         chosen = CELEBA_ATTRIBUTES
@@ -88,8 +92,6 @@ def _columns(path: Path, header: list[str], place: int, chosen: Sequence[str] | 
 
 def _flags(where: str, header: list[str], cells: list[str], places: list[int]) -> bytes:
     """The values at `places[1:]`. The file's name is at `places[0]`."""
-    if len(cells) > len(header):
-        raise InputError(f"{where} has {len(cells)} cells, but there are {len(header)} columns.")
     cells += [""] * (len(header) - len(cells))
     if not cells[places[0]]:
         raise InputError(f"{where} names no file.")

@@ -55,7 +55,7 @@ def depth_and_bands(path: PathLike) -> tuple[bool, bool]:
             return page.bitspersample in (16, 32, 64) and not viewed, banded
 
 
-def read_bands(path: PathLike, channels: int) -> tuple[np.ndarray, Form]:
+def read_bands(path: PathLike, channels: int | None) -> tuple[np.ndarray, Form]:
     """C x H x W values as they are stored. One band may stand for three; none is ever dropped."""
     suffix = Path(path).suffix.lower()
     with open(path, "rb") as file:
@@ -75,6 +75,7 @@ def read_bands(path: PathLike, channels: int) -> tuple[np.ndarray, Form]:
     ):
         raise ValueError(f"it holds {values.dtype} of shape {values.shape}, which is no image")
     values = np.atleast_3d(values)
+    channels = channels or min(values.shape[::2])
     first = values.shape[2] not in (channels, 1) and values.shape[0] in (channels, 1)
     values = values if first else values.transpose(2, 0, 1)
     if len(values) != channels and (len(values), channels) != (1, 3):

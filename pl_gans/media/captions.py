@@ -7,18 +7,22 @@ from itertools import chain
 from pathlib import Path
 
 from pl_gans.errors import InputError
-from pl_gans.files import read_text
+from pl_gans.files import read_json, read_text
 from pl_gans.media.reading import Box
-from pl_gans.media.text import names_image, read_rows
+from pl_gans.media.text import FILE_COLUMN, check_width, names_image, read_rows
 
 _USUAL_COLUMNS = ("caption", "captions", "text", "prompt", "description", "comment")
-_FILE_COLUMN = re.compile("(?i)file|image|img|path|name|id")
+_FLICKR_LINE = re.compile(r"(\S.*?)#\d+\t(.*)")
 
 
 def read_captions(
     path: Path, column: str | None, is_picture: Callable[[str], bool]
 ) -> Iterator[tuple[str, str]]:
-    """(file, caption) for each caption of a CSV or JSON Lines file. Empty ones are included."""
+    """(file, caption) for each caption of a table or a list. Empty ones are included."""
+    if path.suffix.lower() == ".json":
+        return _from_coco(path)
+    if ".token" in path.name.lower():
+        return _from_flickr(path)
     if path.suffix.lower() == ".jsonl":
         return _from_json_lines(path, column)
     return _from_table(path, column, is_picture)
@@ -35,6 +39,33 @@ def _caption_column(path: Path, names: list[str], column: str | None) -> int:
             f"{', '.join(filter(None, names)) or 'a row of names, which it lacks'}."
         )
     return found[0]
+
+
+def _from_coco(path: Path) -> Iterator[tuple[str, str]]:
+    content = read_json(path)
+    try:
+        files = {item["id"]: item["file_name"] for item in content["images"]}
+        pairs = [(files[item["image_id"]], item["caption"]) for item in content["annotations"]]
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is JSON, but not in COCO's form, with 'images' and 'annotations' that have an "
+            f"'image_id' and a 'caption' ({error!r}). Other captions go in a CSV or .jsonl file."
+        ) from error
+    for file, caption in pairs:
+        if not (isinstance(file, str) and isinstance(caption, str)):
+            raise InputError(f"In {path}, the name or a caption of {file!r} is not text.")
+        yield file, caption
+
+
+def _from_flickr(path: Path) -> Iterator[tuple[str, str]]:
+    """Quotation marks mean nothing in these lists."""
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if match := _FLICKR_LINE.fullmatch(line):
+            yield match[1], match[2]
+        elif line.strip():
+            raise InputError(
+                f"{path}, line {number}: not a file, '#', a number, a tab and a caption."
+            )
 
 
 def _from_json_lines(path: Path, column: str | None) -> Iterator[tuple[str, str]]:
@@ -78,22 +109,22 @@ def _from_table(
     def evidence(index: int) -> tuple[bool, ...]:
         """A row number can pass for a file's stem, and an address for its name."""
         title, cell = "".join(header[index : index + 1]), cells[index]
-        return names_image(cell), bool(_FILE_COLUMN.search(title)), is_picture(cell), bool(title)
+        return names_image(cell), bool(FILE_COLUMN.search(title)), is_picture(cell), bool(title)
 
     place = max(places, key=evidence)
-    if len(header) < 2:  # No names, or only a title.
+    if not (named := len(header) > 1):  # No names, or only a title.
         header = ["", "caption"][:: -1 if place else 1] if len(cells) < 3 else []
-    names = [name * (index != place) for index, name in enumerate(header)]
+    names = [name if index != place else "" for index, name in enumerate(header)]
     chosen = _caption_column(path, names, column)
     for number, cells in chain([first], rows):
         if cells == header:  # Tables that were joined repeat their names.
             continue
-        if len(cells) > len(header) > chosen + 1:
-            raise InputError(f"{path}, line {number} has more cells than there are columns.")
-        cells = cells + [""] * (len(header) - len(cells))
+        if named or len(header) > chosen + 1:
+            check_width(path, (number, cells), len(header))
+        cells += [""] * (len(header) - len(cells))
         if not cells[place]:
             raise InputError(f"{path}, line {number} names no file.")
-        # Commas in a last column that nobody quoted.
+        # In a plain list of files and captions, all after the first separator is the caption.
         yield cells[place], " ".join([cells[chosen], *cells[len(header) :]])
 
 

@@ -1,16 +1,13 @@
 """The one image reader: any ordinary file, as a viewer shows it."""
 
-import io
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+import torch.nn.functional as F
+from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 from pl_gans.errors import InputError, is_system_error, require_choice
@@ -23,12 +20,10 @@ from pl_gans.media.bands import (
     read_bands,
     scaled,
 )
+from pl_gans.media.decoding import Box, Fit, Half, decode, opened
 from pl_gans.transforms import ImageSize, as_size, center_crop, resize, to_float, to_uint8
 
 Color = tuple[int, int, int]
-Fit = Literal["crop", "pad", "stretch"]
-Half = Literal["left", "right"]
-Box = tuple[int, int, int, int]
 
 WHITE = (255, 255, 255)
 PIXEL_LIMIT = 250_000_000
@@ -44,20 +39,7 @@ UNREADABLE = frozenset({
     ".heif", ".hif", ".icns", ".ico", ".jxl", ".jxr", ".nef", ".nrw", ".orf", ".pef", ".psd",
     ".raf", ".raw", ".rw2", ".srw", ".svg", ".xcf",
 })
-_FORMATS = (
-    "JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM", "DDS", "DIB", "PCX",
-    "QOI", "TGA",
-)
 # fmt: on
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class UnreadableImageError(InputError):
@@ -82,6 +64,7 @@ def read_image(
     box: Box | None = None,
     value_range: ValueRange | None = None,
     to_srgb: bool = True,
+    repeat_edges: bool = False,
 ) -> Tensor:
     """Read a file as uint8, `channels` x H x W: upright, in sRGB, 16-bit values scaled down.
 
@@ -97,6 +80,7 @@ def read_image(
         box: Read only this (left, top, right, bottom), as far as it lies within the image.
         value_range: The values of a file of over 8 bits that stand for black and white.
         to_srgb: Apply the file's colour profile.
+        repeat_edges: Pad with the outermost pixels, which adds no class to a label map.
 
     Raises:
         UnreadableImageError: If the file is damaged, in another format or over `PIXEL_LIMIT`.
@@ -113,16 +97,24 @@ def read_image(
                 values = values.astype(np.uint8)
             if values is not None:
                 floats = scaled(values, value_range).expand(channels, -1, -1)
-                return to_uint8(_fitted(floats, size, fit, background, half, nearest, box))
-        with _opened(path) as file:
+                return to_uint8(
+                    _fitted(
+                        floats, size, fit, None if repeat_edges else background, half, nearest, box
+                    )
+                )
+        with opened(path) as file:
             if file.width * file.height > PIXEL_LIMIT:
                 raise ValueError(f"{file.width}x{file.height} is over {PIXEL_LIMIT:,} pixels")
             if nearest and channels == 1:
                 _keep_classes_apart(file)
             if nearest or not to_srgb:
                 file.info.pop("icc_profile", None)
-            image = _decode(file, target, fit, half, nearest, box)
-    if target and image.size != target:
+            image = decode(file, target, fit, half, nearest, box)
+    if target and image.size != target and repeat_edges:
+        rooms = [side - part for side, part in zip(target, image.size)][::-1]
+        pads = [(round(room / 2), room - round(room / 2)) for room in rooms]
+        image = Image.fromarray(np.pad(np.asarray(image.convert("RGBA")), [*pads, (0, 0)], "edge"))
+    elif target and image.size != target:
         canvas = Image.new("RGBA", target)
         corner = (round((side - part) / 2) for side, part in zip(target, image.size))
         canvas.paste(image.convert("RGBA"), tuple(corner))  # type: ignore[arg-type]
@@ -143,6 +135,7 @@ def read_values(
     nearest: bool = False,
     box: Box | None = None,
     value_range: ValueRange | None = None,
+    repeat_edges: bool = False,
 ) -> Tensor:
     """`read_image` at full depth and for any number of bands: float32 in [-1, 1]."""
     with _naming_faults(path):
@@ -151,8 +144,11 @@ def read_values(
         values = _bands_or_picture(path, channels, banded)[0] if deep or banded else None
         if values is not None:
             floats = scaled(values, value_range).expand(channels, -1, -1)
-            return _fitted(floats, size, fit, background, half, nearest, box)
-    return to_float(read_image(path, channels, size, fit, background, half, nearest, box))
+            return _fitted(
+                floats, size, fit, None if repeat_edges else background, half, nearest, box
+            )
+    options = size, fit, background, half, nearest, box
+    return to_float(read_image(path, channels, *options, repeat_edges=repeat_edges))
 
 
 def form_of(path: PathLike, channels: int) -> Form | None:
@@ -179,12 +175,12 @@ def _fitted(
     values: Tensor,
     size: ImageSize | None,
     fit: Fit,
-    background: Color,
+    background: Color | None,
     half: Half | None,
     nearest: bool,
     box: Box | None,
 ) -> Tensor:
-    """For floats, which Pillow cannot hold with several bands: the geometry of `_decode`."""
+    """For floats, which Pillow cannot hold with several bands: the geometry of `decode`."""
     if box:
         values = values[:, max(0, box[1]) : box[3], max(0, box[0]) : box[2]]
     if half:
@@ -200,11 +196,12 @@ def _fitted(
         )
     elif fit == "pad":
         inside = max(1, round(rows * min(factors))), max(1, round(columns * min(factors)))
-    result = torch.full((len(values), height, width), sum(background) / 382.5 - 1)
     top, left = round((height - inside[0]) / 2), round((width - inside[1]) / 2)
-    resized = resize(images, inside, "nearest" if nearest else "bicubic")[0].clamp(-1, 1)
-    result[:, top : top + inside[0], left : left + inside[1]] = resized
-    return result
+    pads = left, width - inside[1] - left, top, height - inside[0] - top
+    resized = resize(images, inside, "nearest" if nearest else "bicubic").clamp(-1, 1)
+    if background is None:
+        return F.pad(resized, pads, "replicate")[0]
+    return F.pad(resized, pads, value=sum(background) / 382.5 - 1)[0]
 
 
 @contextmanager
@@ -234,43 +231,34 @@ def _keep_classes_apart(file: Image.Image) -> None:
 
 
 def has_transparency(path: PathLike) -> bool:
-    with _naming_faults(path), _opened(path) as file:
+    with _naming_faults(path), opened(path) as file:
         return file.has_transparency_data
 
 
 def color_profile(path: PathLike) -> bytes | None:
     """The file's ICC profile, if it is one for RGB."""
-    with _naming_faults(path), _opened(path) as file:
+    with _naming_faults(path), opened(path) as file:
         profile = file.info.get("icc_profile")
         return profile if profile and profile[16:20] == b"RGB " else None
 
 
-def image_size(path: PathLike, channels: int = 3) -> tuple[int, int]:
+def image_size(path: PathLike) -> tuple[int, int]:
     """A file's (height, width) as it is shown, from its header where it has one."""
     with _naming_faults(path):
         if depth_and_bands(path)[1]:
-            return read_bands(path, channels)[0].shape[1:]
-        with _opened(path) as file:
-            turned = file.format != "PNG" and file.getexif().get(ExifTags.Base.Orientation, 1) in (
-                5,
-                6,
-                7,
-                8,
+            return read_bands(path, None)[0].shape[1:]
+        with opened(path) as file:
+            orientation = (
+                1 if file.format == "PNG" else file.getexif().get(ExifTags.Base.Orientation, 1)
             )
+            turned = orientation in range(5, 9)
             return file.size if turned and file.format != "TIFF" else file.size[::-1]
-
-
-@contextmanager
-def _opened(path: PathLike) -> Iterator[Image.Image]:
-    # Given a path, Pillow maps uncompressed TIFFs into memory and scrambles the rotated ones.
-    with _OWN_LIMIT.in_force(), open(path, "rb") as raw, Image.open(raw, formats=_FORMATS) as file:
-        yield file
 
 
 def is_image(path: PathLike) -> bool:
     """Whether the file begins like an image that can be read."""
     try:
-        with _opened(path):
+        with opened(path):
             return True
     except Exception as error:
         if is_system_error(error):
@@ -282,113 +270,3 @@ def check_reading(channels: int, fit: str) -> None:
     """Refuse options that `read_image` does not know."""
     require_choice("channels", channels, (1, 3, 4))
     require_choice("fit", fit, ("crop", "pad", "stretch"))
-
-
-def _decode(
-    file: Image.Image,
-    target: tuple[int, int] | None,
-    fit: Fit,
-    half: Half | None,
-    nearest: bool,
-    box: Box | None,
-) -> Image.Image:
-    """An L, RGB or RGBA image of the `target` (width, height), or within it for "pad"."""
-    if target and not (nearest or box):
-        # JPEG can skip detail while decoding. Twice the need leaves the filter room to work.
-        file.draft(None, ((4 if half else 2) * max(target),) * 2)
-    profile = file.info.get("icc_profile")
-    _scale_transparent_color(file)
-    file.load()
-    image = _to_eight_bits(file)
-    # Viewers shrug off damaged metadata; `ImageOps.exif_transpose` rewrites it all, and fails.
-    with suppress(Exception):
-        image = image.transpose(_UPRIGHT[file.getexif()[ExifTags.Base.Orientation]])
-    if box:
-        image = image.crop((max(0, box[0]), max(0, box[1]), *map(min, box[2:], image.size)))  # type: ignore[arg-type]
-    if half:
-        left = 0 if half == "left" else image.width - image.width // 2
-        image = image.crop((left, 0, left + image.width // 2, image.height))
-    method = Image.Resampling.NEAREST if nearest else Image.Resampling.BICUBIC
-    if target and fit == "crop":
-        image = ImageOps.fit(image, target, method)
-    elif target:
-        scale = min(target[0] / image.width, target[1] / image.height)
-        inside = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-        image = image.resize(inside if fit == "pad" else target, method)
-    if profile and (to_srgb := _profile_transform(profile, image.mode)):
-        return to_srgb.apply(image)
-    return image.convert("RGB") if image.mode == "CMYK" else image
-
-
-def _scale_transparent_color(file: Image.Image) -> None:
-    """Pillow brings PNG pixels to 8 bits, but leaves the transparent colour at the file's depth."""
-    key = file.info.get("transparency")
-    if file.format != "PNG" or key is None:
-        return
-    stored_as = file.png.im_rawmode  # type: ignore[attr-defined]
-    if stored_as == "RGB;16B":
-        file.info["transparency"] = tuple(value >> 8 for value in key)
-    elif stored_as in ("L;2", "L;4") and key < 2 ** int(stored_as[-1]):
-        file.info["transparency"] = key * 255 // (2 ** int(stored_as[-1]) - 1)
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    if image.mode[0] in "IF":
-        tags = getattr(image, "tag_v2", {})
-        (bits, *_) = tags.get(ExifTags.Base.BitsPerSample, (16,))
-        if image.mode != "F" and bits > 16:
-            raise ValueError(f"it holds {bits}-bit integers, so their scale is unknown")
-        values, peak = np.asarray(image), 1 if image.mode == "F" else 2**bits - 1
-        if not (values.min() >= 0 and values.max() <= peak):
-            raise ValueError(f"its values lie outside [0, {peak}], so their scale is unknown")
-        if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # White is zero.
-            values = peak - values
-        grey = Image.fromarray((values * np.float32(255 / peak)).round().astype(np.uint8))
-        if (key := image.info.get("transparency")) is not None:
-            grey.putalpha(Image.fromarray(values != key))
-        image = grey
-    if image.has_transparency_data:
-        return image.convert("RGBA")
-    if image.mode in ("L", "RGB", "CMYK"):
-        return image
-    return image.convert("RGB")
-
-
-@lru_cache(maxsize=32)
-def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """`None` for a profile that is damaged or is for another mode, which viewers ignore too."""
-    with suppress(OSError, ImageCms.PyCMSError):
-        return ImageCms.buildTransform(
-            ImageCms.ImageCmsProfile(io.BytesIO(profile)),
-            ImageCms.createProfile("sRGB"),
-            mode,
-            "RGBA" if mode == "RGBA" else "RGB",
-            flags=ImageCms.Flags.NOCACHE,  # Its cache is not safe across threads.
-        )
-    return None
-
-
-class _OwnPixelLimit:
-    """Lifts Pillow's process-wide limit, which phone photos exceed, while any thread reads."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._readers = 0
-        self._theirs: int | None = None
-
-    @contextmanager
-    def in_force(self) -> Iterator[None]:
-        with self._lock:
-            if not self._readers:
-                self._theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-            self._readers += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._readers -= 1
-                if not self._readers:
-                    Image.MAX_IMAGE_PIXELS = self._theirs
-
-
-_OWN_LIMIT = _OwnPixelLimit()

@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tqdm.auto import tqdm
 
@@ -12,9 +13,21 @@ from pl_gans.errors import InputError
 from pl_gans.files import RUN_MARK, PathLike
 from pl_gans.media.reading import READABLE, UNREADABLE, Box, is_image
 
+Item = TypeVar("Item")
 # Besides hidden names: archive and NAS litter, and logged sample grids.
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lightning_logs"})
 PICTURE_SUFFIXES = READABLE | UNREADABLE
+IMAGE_SUFFIXES = PICTURE_SUFFIXES | {".npy"}
+_PACKED = {
+    **dict.fromkeys(
+        (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar"), "an archive. Unpack it"
+    ),
+    **dict.fromkeys(
+        (".parquet", ".arrow", ".h5", ".hdf5", ".mdb", ".tfrecord", ".tfrecords", ".npz"),
+        "a table with the data packed inside. Save each item as a file",
+    ),
+}
+SAMPLED_FILES = 8
 
 
 class Picture(NamedTuple):
@@ -33,9 +46,35 @@ class Picture(NamedTuple):
 def existing_folder(root: PathLike) -> Path:
     root = Path(root).expanduser()
     if not root.is_dir():
+        if root.is_file() and (advice := _packed([str(root)])):
+            raise InputError(advice)
         problem = "is a file, not a folder" if root.exists() else "does not exist"
         raise FileNotFoundError(f"The folder {root} {problem}.")
     return root
+
+
+def _packed(names: Iterable[str]) -> str:
+    for name in names:
+        if advice := _PACKED.get(suffix := os.path.splitext(name)[1].lower()):
+            return f"The {suffix} file {name} is {advice}, and give that folder as root."
+    return ""
+
+
+def describe_contents(root: PathLike) -> str:
+    """A sentence or two on what a folder holds, for an error about what it lacks."""
+    folders, files = subfolders(root), [name for name, _ in islice(walk(root), 1000)]
+    loose = [name for name in files if "/" not in name]
+    parts = [
+        f"{kind} {', '.join(names[:6])}{', ...' if names[6:] else ''}"
+        for kind, names in (("the folders", folders), ("the files", loose))
+        if names
+    ]
+    return f"It holds {' and '.join(parts) or 'nothing'}. {_packed(files)}".strip()
+
+
+def spread_sample(items: Sequence[Item]) -> Sequence[Item]:
+    """A few evenly spread ones. A wrong layout or depth shows in any of them."""
+    return items[:: 1 + len(items) // SAMPLED_FILES]
 
 
 def subfolders(root: PathLike) -> list[str]:
@@ -82,7 +121,7 @@ def find_pictures(root: PathLike, progress: bool = True, arrays: bool = False) -
     if not pictures:
         raise InputError(
             f"There are no images in {Path(root).expanduser()} or its subfolders. Looked for "
-            f"{' '.join(sorted(READABLE))}."
+            f"{' '.join(sorted(READABLE))}. {describe_contents(root)}"
         )
     return sorted(pictures)
 

@@ -11,8 +11,18 @@ from torch import Tensor
 
 from pl_gans.cache import Entry, Item, cached, entry_path
 from pl_gans.files import PathLike
+from pl_gans.media.bands import ValueRange
 from pl_gans.media.parallel import in_parallel
-from pl_gans.media.reading import WHITE, Color, Fit, Half, UnreadableImageError, read_image
+from pl_gans.media.reading import (
+    WHITE,
+    Box,
+    Color,
+    Fit,
+    Half,
+    UnreadableImageError,
+    read_image,
+    read_values,
+)
 from pl_gans.media.scanning import Picture, find_pictures
 
 MEMORY_BUDGET = 1 << 30
@@ -24,7 +34,7 @@ _CACHE_VERSION = 1
 
 @dataclass(frozen=True)
 class Reading:
-    """The arguments of `read_image`."""
+    """The arguments of `read_image` or, if it is `deep`, of `read_values`."""
 
     size: tuple[int, int] | None
     channels: int = 3
@@ -32,10 +42,21 @@ class Reading:
     background: Color = WHITE
     half: Half | None = None
     nearest: bool = False
+    value_range: ValueRange | None = None
+    repeat_edges: bool = False
+    deep: bool = False
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.deep else np.uint8)
+
+    def read(self, path: Path, box: Box | None) -> Tensor:
+        options = {key: value for key, value in vars(self).items() if key != "deep"}
+        return (read_values if self.deep else read_image)(path, box=box, **options)
 
 
 class ImageStore:
-    """Gathers uint8 batches by index.
+    """Gathers batches by index: uint8, or floats in [-1, 1] for a deep reading.
 
     Args:
         root: The folder. Nothing is written to it.
@@ -45,6 +66,7 @@ class ImageStore:
         cache_dir: Where that file goes; by default `cache_folder()`.
         progress: Show progress bars for work that takes over a second.
         pictures: The files to read; by default all below `root`.
+        part: Tells apart stores that read different files of one folder in the same way.
 
     Attributes:
         names: The usable files' paths below `root`, in index order.
@@ -60,6 +82,7 @@ class ImageStore:
         cache_dir: PathLike | None = None,
         progress: bool = True,
         pictures: list[Picture] | None = None,
+        part: int = 0,
     ) -> None:
         self.root, self.reading = Path(root).expanduser(), reading
         self.broken: dict[str, str] = {}
@@ -73,8 +96,8 @@ class ImageStore:
             return in_parallel(self._decode, [found[name] for name in names], "Decoding", progress)
 
         self.entry: Entry | None = None
-        if reading.size and quick and math.prod(shape) <= memory_budget:
-            self._pixels = np.empty(shape, np.uint8)
+        if reading.size and quick and math.prod(shape) * reading.dtype.itemsize <= memory_budget:
+            self._pixels = np.empty(shape, reading.dtype)
             self.names: list[str] = []
             for name, result in zip(found, decode(list(found))):
                 if isinstance(result, str):
@@ -85,7 +108,7 @@ class ImageStore:
             self.sizes = np.tile(reading.size, (len(self.names), 1))
             return
         root = str(self.root.resolve())
-        path = entry_path("images", [_CACHE_VERSION, root, vars(reading)], cache_dir)
+        path = entry_path("images", [_CACHE_VERSION, root, vars(reading), part], cache_dir)
         stamps = {name: str(item[1:]) for name, item in found.items()}
         self.entry, self.broken = cached(path, root, stamps, decode)
         self.names = [name for name in found if name not in self.broken]
@@ -106,7 +129,7 @@ class ImageStore:
         indices = np.asarray(indices)
         if self.entry:
             shape = (len(indices), *self.sizes[indices[0]], self.reading.channels)
-            pixels = np.empty(shape, np.uint8)
+            pixels = np.empty(shape, self.reading.dtype)
             for image, start in zip(pixels, self._starts[indices].tolist()):
                 self.entry.read_into(image.data, start)
         else:
@@ -129,7 +152,7 @@ class ImageStore:
         if not path.is_file():
             return "a broken link, or not a regular file"
         try:
-            image = read_image(path, box=picture.box, **vars(self.reading))
+            image = self.reading.read(path, picture.box)
         except UnreadableImageError as error:
             return error.reason
         return Item(image.permute(1, 2, 0).contiguous().numpy(), list(image.shape[1:]))

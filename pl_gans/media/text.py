@@ -1,6 +1,7 @@
 """Text files, and tables as spreadsheets save them."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -10,7 +11,19 @@ from pl_gans.errors import InputError
 from pl_gans.files import read_text
 from pl_gans.media.reading import READABLE, UNREADABLE
 
-Row = tuple[int, list[str]]
+
+class Cells(list[str]):
+    """A row without the empty cells at its end. Its `width` counts those too."""
+
+    def __init__(self, cells: list[str]) -> None:
+        super().__init__(cell.strip() for cell in cells)
+        self.width = len(self)
+        while self and not self[-1]:
+            self.pop()
+
+
+Row = tuple[int, Cells]
+FILE_COLUMN = re.compile("(?i)file|image|img|path|name|id|photo|pic")
 _SUFFIXES = tuple(READABLE | UNREADABLE)
 # Enough rows to get past any titles, and to see which separator the others use.
 _SAMPLE_ROWS = 200
@@ -18,6 +31,16 @@ _SAMPLE_ROWS = 200
 
 def names_image(cell: str) -> bool:
     return cell.lower().endswith(_SUFFIXES)
+
+
+def check_width(path: Path, row: Row, columns: int) -> None:
+    """Refuse a row with more or fewer cells than the header, whose values would be misplaced."""
+    number, cells = row
+    if not len(cells) <= columns <= cells.width:
+        count = len(cells) if len(cells) > columns else cells.width
+        raise InputError(
+            f"{path}, line {number} has {count} cells, but there are {columns} columns."
+        )
 
 
 def read_rows(
@@ -33,25 +56,29 @@ def read_rows(
         total = 0
         with suppress(InputError):
             for _, cells in islice(_rows(path, lines, separator), _SAMPLE_ROWS):
-                total += evidence(cells) if len(cells) > 1 else 0
+                total += evidence(cells) if cells.width > 1 else 0
         return total
 
     return _rows(path, lines, max(separators, key=support))
 
 
 def _rows(path: Path, lines: list[str], separator: str) -> Iterator[Row]:
-    spaced = (line.replace("\t", " ").strip() for line in lines)
+    spaced = (" ".join(line.split()) for line in lines)
     reader = csv.reader(
         spaced if separator == " " else lines, delimiter=separator, skipinitialspace=True
     )
     number = 1
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells, swallowed = Cells(row), lines[number : reader.line_num]
             if reader.line_num == len(lines) > number:
                 raise csv.Error("a quotation mark is never closed")
-            while cells and not cells[-1]:
-                cells.pop()
+            if any(
+                names_image(cell.strip(' "\n'))
+                for line in swallowed
+                for cell in line.split(separator)
+            ):
+                raise csv.Error(f"a quotation mark swallows the rows up to line {reader.line_num}")
             if cells:
                 yield number, cells
             number = reader.line_num + 1
