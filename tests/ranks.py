@@ -19,6 +19,7 @@ from tests.support import (
     fastgan,
     folder,
     loader,
+    stop_at,
     toy_batches,
     trainer,
     weights,
@@ -108,7 +109,12 @@ def resume(photos, name):
     def fit(steps, label, start=None, busy=False):
         watchers = [SampleGrid(2), FID(PixelFeatures(), every_n_steps=2, count=20, batch_size=3)]
         watchers = watchers[:1] if "fid" in family.lacks else watchers
-        run = two_ranks(steps, label, callbacks=watchers * busy, enable_checkpointing=True)
+        run = two_ranks(
+            8,
+            label,
+            callbacks=[stop_at(steps), *(watchers if busy else [])],
+            enable_checkpointing=True,
+        )
         run.fit(
             family.build(photos), family.data(photos, **halved, num_workers=busy), ckpt_path=start
         )

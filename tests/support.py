@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import lightning as L
@@ -104,6 +105,15 @@ class After(L.Callback):
 
     def on_train_batch_end(self, trainer, module, *_):
         self.action(trainer, module)
+
+
+def stop_at(step):
+    """Ends a fit early. A lower limit would shorten its stages and schedules."""
+    return After(partial(_stop, step))
+
+
+def _stop(step, run, _):
+    run.should_stop |= run.global_step == step
 
 
 class ToyGAN(pl_gans.GANModule):

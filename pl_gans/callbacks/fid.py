@@ -136,6 +136,8 @@ class FID(Callback):
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         self._comparisons, self._evaluators = {}, {}
+        if self._network:
+            self._network.network.cpu()
         trainer.callbacks = [
             item.stopper if isinstance(item, _AfterEvaluations) else item
             for item in trainer.callbacks

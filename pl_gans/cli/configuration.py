@@ -1,6 +1,7 @@
 """Builds a module, its data and a Trainer from the command line."""
 
 import argparse
+import copy
 import logging
 import os
 import secrets
@@ -87,12 +88,14 @@ class GANCommandLine(LightningCLI):
         parser.set_defaults({"trainer.benchmark": True})
         # A stock LightningCLI's configs have this key.
         parser.add_argument("--weights_only", type=Literal[True] | None, help=argparse.SUPPRESS)
+        # A link would overwrite what was given for the model before it could be seen.
+        self._unlinked = copy.deepcopy(parser)
         for key in LINKED:
             parser.link_arguments(f"data.init_args.{key}", f"model.init_args.{key}")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.start = Start.read(args)
-        self.plan = Planner(parser, self.start, self.scoring).plan()
+        self.plan = Planner(parser, self._unlinked, self.start, self.scoring).plan()
         self.config = self.plan.config
         if self.config.seed_everything is True:
             self.config.seed_everything = self._seed()
@@ -132,7 +135,9 @@ class GANCommandLine(LightningCLI):
             options["logger"] = [*given, Curves()]
         if settings.deterministic:  # cuDNN's autotuning may pick other kernels in each run.
             options["benchmark"] = False
-        if not (settings.precision or settings.plugins) and _has_native_bf16(settings.accelerator):
+        if not (settings.precision or settings.plugins) and _has_native_bf16(
+            settings.accelerator, settings.strategy
+        ):
             options["precision"] = "bf16-mixed"
         if settings.enable_model_summary is None:
             options["enable_model_summary"] = False
@@ -165,7 +170,9 @@ def _is_no_tip(record: logging.LogRecord) -> bool:
     return "Tip: " not in record.getMessage()
 
 
-def _has_native_bf16(accelerator: object) -> bool:
+def _has_native_bf16(accelerator: object, strategy: object) -> bool:
+    if accelerator != "cpu" and str(strategy).startswith(("ddp_fork", "ddp_notebook")):
+        return False  # Asking would start CUDA, which a forked rank could then not use.
     if accelerator != "cpu" and torch.cuda.is_available():
         return torch.cuda.is_bf16_supported(including_emulation=False)
     if accelerator != "cpu" and torch.accelerator.is_available():

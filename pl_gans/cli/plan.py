@@ -53,8 +53,10 @@ class Planner:
     For `scoring` a saved model, the data is read as it was in that model's training.
     """
 
-    def __init__(self, parser: ArgumentParser, start: Start, scoring: bool) -> None:
-        self.parser, self.start, self.scoring = parser, start, scoring
+    def __init__(
+        self, parser: ArgumentParser, unlinked: ArgumentParser, start: Start, scoring: bool
+    ) -> None:
+        self.parser, self.unlinked, self.start, self.scoring = parser, unlinked, start, scoring
         self.preset = registry.read_preset(start.preset) if start.preset else None
 
     def plan(self) -> Plan:
@@ -184,7 +186,7 @@ class Planner:
         start, classes = self.start, layers.skeleton(base)
         arguments = [item for item in start.arguments if not item.startswith("--print_config")]
         with warnings.catch_warnings(action="ignore"):  # The second pass repeats them.
-            given = self.parser.parse_args(
+            given = self.unlinked.parse_args(
                 [_config(classes), *arguments], defaults=False, _skip_validation=True
             ).as_dict()
         if saved:

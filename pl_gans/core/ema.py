@@ -54,8 +54,33 @@ class EMA:
                 layer.converge()
         if batches is not None:
             with finite_buffers([self.network]):
-                torch.optim.swa_utils.update_bn(batches, self.network)
+                _estimate_statistics(self.network, batches)
         self.stale = False
+
+
+def _estimate_statistics(network: nn.Module, batches: Iterable[Any]) -> None:
+    """Torch's `update_bn`, for all norms with running statistics, and with no wait."""
+    layers = network.modules()
+    norms = [
+        item
+        for item in layers
+        if isinstance(item, nn.modules.batchnorm._NormBase) and item.track_running_stats
+    ]
+    if not norms:
+        return
+    momenta = [norm.momentum for norm in norms]
+    try:
+        network.train()
+        for norm in norms:
+            norm.reset_running_stats()
+        for count, batch in enumerate(batches, 1):
+            for norm in norms:
+                norm.momentum = 1 / count
+            network(batch[0] if isinstance(batch, list | tuple) else batch)
+    finally:
+        network.eval()
+        for norm, momentum in zip(norms, momenta):
+            norm.momentum = momentum
 
 
 def _unsynchronize(network: nn.Module) -> None:

@@ -298,6 +298,7 @@ class GANModule(LightningModule):
         with (
             seeded(self.seed, "step", step, self.global_rank, device=self.device),
             finite_buffers(optimizers.networks),
+            optimizers.sharing_norms(),
         ):
             for part in split_batch(batch, self.micro_batches):
                 self._log.share = batch_length(part) / self.batch_size

@@ -68,9 +68,24 @@ class Optimizers:
 
     def freezing_all_but(self, chosen: list[Updater]) -> AbstractContextManager[None]:
         others = [updater for updater in self.updaters.values() if updater not in chosen]
+        for updater in self.updaters.values():
+            if updater.shared_norms and not updater.shared_norms.is_shared:
+                updater.shared_norms.share(iterate=False)
         for other in others:
             other.trainable = [weight for weight in other.parameters if weight.requires_grad]
         return requiring_gradients([part for other in others for part in other.trainable], False)
+
+    @contextmanager
+    def sharing_norms(self) -> Iterator[None]:
+        """Around one iteration. An update ends the sharing until the next `updating` block."""
+        shared = [item.shared_norms for item in self.updaters.values() if item.shared_norms]
+        try:
+            for norms in shared:
+                norms.share(iterate=True)
+            yield
+        finally:
+            for norms in shared:
+                norms.forget()
 
     def follow_schedules(self, step: int, epoch: int, planned_steps: int | None) -> None:
         for updater in self.updaters.values():
@@ -83,6 +98,8 @@ class Optimizers:
         with torch.autocast(trainer.strategy.root_device.type, enabled=False):
             updated = [updater for updater in updaters if updater.update(trainer, seed, parts)]
         for updater in updated:
+            if updater.shared_norms:
+                updater.shared_norms.forget()
             for ema in self.emas:
                 if ema.source in updater.networks:
                     ema.update(updater.updates)

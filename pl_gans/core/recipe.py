@@ -82,6 +82,8 @@ class Recipe:
         """The optimizer, with one group called `name`; fused where torch offers that."""
         arguments = dict(self.arguments)
         fusable = self.optimizer in (torch.optim.Adam, torch.optim.AdamW)
+        # Before 2.14, the fused kernel of MPS could not be told to skip an update.
+        fusable &= not (parameters[0].device.type == "mps" and torch.__version__ < "2.14")
         if fusable and not arguments.get("foreach"):
             arguments.setdefault("fused", True)
         return self.optimizer([{"params": parameters, "name": name}], **arguments)

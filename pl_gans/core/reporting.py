@@ -20,10 +20,11 @@ from pl_gans.ranks import from_all_ranks
 
 def iteration(trainer: Trainer) -> int:
     """The number of finished iterations. An ordinary module's `global_step` may count more."""
-    from pl_gans.core.module import GANModule
-
-    ours = isinstance(trainer.lightning_module, GANModule)
-    return trainer.global_step if ours else batches_done(trainer)
+    return (
+        trainer.global_step
+        if hasattr(trainer.lightning_module, "train_batch")
+        else batches_done(trainer)
+    )
 
 
 def publish(trainer: Trainer, metrics: Mapping[str, float]) -> None:

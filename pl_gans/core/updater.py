@@ -10,10 +10,16 @@ from torch import Tensor, nn
 
 from pl_gans.core.recipe import Recipe
 from pl_gans.errors import DivergenceError, InputError
+from pl_gans.layers import SharedNorms
 from pl_gans.randomness import seeded
 
 # A float16 run may skip about 16 updates in a row while its loss scale settles.
 STREAK_LIMIT = 30
+
+
+def shares_norms(device: torch.device) -> bool:
+    """A CPU gains nothing from fewer operations, so it keeps a power iteration in every pass."""
+    return device.type != "cpu"
 
 
 class Updater:
@@ -25,6 +31,7 @@ class Updater:
 
     Attributes:
         trainable: The parameters that the latest block of another optimizer froze.
+        shared_norms: Off the CPU, the spectral normalisation of all its networks.
         updates: How many updates were attempted.
         gradient_norm: That of the latest update, before clipping.
         skipped: How many of them were dropped for a value that was not finite.
@@ -37,11 +44,14 @@ class Updater:
         self.parameters = [weight for network in networks for weight in network.parameters()]
         layers = [layer for network in networks for layer in network.modules() if share_statistics]
         self._norms = [
-            layer for layer in layers if isinstance(layer, nn.modules.batchnorm._BatchNorm)
+            layer for layer in layers if isinstance(layer, nn.modules.batchnorm._NormBase)
         ]
         self.trainable: list[nn.Parameter] = []
         self.optimizer = recipe.build(name, self.parameters)
         self.base_rate = self.optimizer.param_groups[0]["lr"]
+        self.shared_norms = (
+            SharedNorms(networks) if shares_norms(self.parameters[0].device) else None
+        )
         self.updates = 0
         self.skipped = torch.zeros((), dtype=torch.long, device=self.parameters[0].device)
         self._streak = self.skipped.clone()

@@ -13,7 +13,9 @@ from pl_gans.layers.convolution import prepare_convolutions
 from pl_gans.layers.folding import folded
 from pl_gans.layers.gating import GatedLinearUnit, SkipLayerExcitation
 from pl_gans.layers.noise import NoiseInjection, draw_noise, fixed_noise
+from pl_gans.layers.pooling import HalvingPool
 from pl_gans.layers.pretrained import TimmBackbone, create_timm_model, read_weights
+from pl_gans.layers.shared_norms import SharedNorms
 from pl_gans.layers.spectral import (
     SpectralConvolution,
     SpectralLayer,
@@ -31,11 +33,13 @@ from pl_gans.layers.views import (
 __all__ = [
     "Dropout",
     "GatedLinearUnit",
+    "HalvingPool",
     "InstanceNorm",
     "NoiseInjection",
     "Norm",
     "PatchDiscriminator",
     "Residual",
+    "SharedNorms",
     "SkipLayerExcitation",
     "SpectralConvolution",
     "SpectralLayer",

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from pl_gans.layers.pooling import pool_to
 from pl_gans.layers.spectral import SpectralConvolution
 
 
@@ -50,7 +51,7 @@ class GatedLinearUnit(nn.Module):
     """The first half of the channels times the sigmoid of the second: 2C to C channels.
 
     `nn.GLU(1)` returns its gradient channels-first, which makes the batch norm before it
-    several times slower. This one has no second derivative.
+    several times slower. On a CPU, this one has no second derivative.
 
     Attributes:
         fused: Use a compiled kernel. `compile_network` sets it.
@@ -60,10 +61,12 @@ class GatedLinearUnit(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         tracing = torch.compiler.is_compiling()
-        if not (tracing or self.fused):
+        if features.device.type == "cpu" and not (tracing or self.fused):
             return _Gate.apply(features)
         pixels = features.permute(0, 2, 3, 1)
-        rows = (_gate_rows if tracing else _compiled_gate())(pixels.flatten(0, 2))
+        rows = (_compiled_gate() if self.fused and not tracing else _gate_rows)(
+            pixels.flatten(0, 2)
+        )
         return rows.unflatten(0, pixels.shape[:3]).permute(0, 3, 1, 2)
 
 
@@ -76,7 +79,9 @@ class SkipLayerExcitation(nn.Module):
         self.excite = SpectralConvolution(target_channels, target_channels, 1)
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        summary = F.silu(self.squeeze(F.adaptive_avg_pool2d(source, 4)))
+        summary = F.silu(self.squeeze(pool_to(source, 4)))
+        if target.device.type != "cpu":
+            return target * self.excite(summary).sigmoid()
         # With the gates repeated along a row, the product and the sum in its backward pass both
         # run over long contiguous stretches, however few channels there are.
         row = self.excite(summary).sigmoid().expand(-1, -1, -1, target.shape[3])

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
@@ -98,9 +99,14 @@ class TimmBackbone(nn.Module):
         plain = name == "inception_v3.tv_in1k"
         self.statistics = None if plain else (settings["mean"], settings["std"])
         prepare_convolutions(self.eval().requires_grad_(False))
+        # Before 2.14, CUDA's gradient of padded pooling was wrong for channels-last maps.
+        self.channels_first = torch.__version__ < "2.14" and torch.version.cuda is not None
+        if self.channels_first:
+            self.to(memory_format=torch.contiguous_format)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         images = resize(to_rgb(images), self.size)
+        images = images.contiguous() if self.channels_first else images
         maps = self.network(standardize(images, *self.statistics) if self.statistics else images)
         if getattr(self.network, "output_fmt", None) == "NHWC":
             return [part.permute(0, 3, 1, 2) for part in maps]

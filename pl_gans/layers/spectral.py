@@ -39,9 +39,14 @@ class SpectralLayer(nn.Module):
     torch's two forms, this one can be both pickled and copied. `weight` is stored in the order
     that channels-last convolutions read: (outputs, height, width, inputs), or (inputs, height,
     width, outputs) when `transposed`. It starts as N(0, 0.02^2).
+
+    Attributes:
+        gain: A constant factor on the kernel.
+        shared_kernel: While `SharedNorms` has set it, every pass uses this kernel.
     """
 
-    transposed = False
+    transposed, gain = False, 1.0
+    shared_kernel: Tensor | None = None
     singular_vector: Tensor | None
 
     def __init__(self, inputs: int, outputs: int, kernel_size: tuple[int, int]) -> None:
@@ -65,11 +70,17 @@ class SpectralLayer(nn.Module):
         self.singular_vector = None
         return self
 
-    def kernel(self, gain: float = 1) -> Tensor:
+    def as_matrix(self) -> Tensor:
+        """A contiguous view of `weight`: `by_output`, or its transpose."""
+        return self.weight.flatten(0, 2) if self.transposed else self.weight.flatten(1)
+
+    def kernel(self) -> Tensor:
         """The normalised weight times `gain`, laid out like `weight`."""
         if self.singular_vector is None:
-            return self.weight if gain == 1 else self.weight * gain
-        matrix = self.weight.flatten(0, 2) if self.transposed else self.weight.flatten(1)
+            return self.weight if self.gain == 1 else self.weight * self.gain
+        if (shared := self.shared_kernel) is not None:
+            return shared if self.weight.requires_grad else shared.detach()
+        matrix = self.as_matrix()
         with torch.no_grad(), torch.autocast(matrix.device.type, enabled=False):
             by_output = matrix.T if self.transposed else matrix
             outputs = self.singular_vector.clone()
@@ -82,7 +93,9 @@ class SpectralLayer(nn.Module):
                 outputs = F.normalize(outputs, dim=0)
                 self.singular_vector.copy_(outputs)
         left, right = (inputs, outputs) if self.transposed else (outputs, inputs)
-        return _DivideBySingularValue.apply(matrix, left, right, value, gain).view_as(self.weight)
+        return _DivideBySingularValue.apply(matrix, left, right, value, self.gain).view_as(
+            self.weight
+        )
 
     @torch.no_grad()
     def converge(self, iterations: int = 32) -> None:
@@ -166,8 +179,10 @@ class _Box(torch.autograd.Function):
 
 def _box(maps: Tensor, padding: int) -> Tensor:
     """The mean of each 2 x 2 window, with a `padding` of 0 or 1."""
-    if torch.compiler.is_compiling() or not maps.requires_grad:
+    if not maps.requires_grad:
         return F.avg_pool2d(maps, 2, 1, padding)
+    if torch.compiler.is_compiling():  # Padded apart: see `TimmBackbone` for the fault it avoids.
+        return F.avg_pool2d(F.pad(maps, [padding] * 4), 2, 1)
     return _Box.apply(maps, padding)
 
 
@@ -180,7 +195,7 @@ class SpectralUpsampling(SpectralLayer):
     the 3 x 3 kernel turned by 180 degrees, as transposed convolutions read it.
     """
 
-    transposed = True
+    transposed, gain = True, 4.0
     # With fewer inputs than this, the pass over the output saves little time and costs memory.
     BOX_ON_OUTPUT_FROM = 128
 
@@ -188,7 +203,7 @@ class SpectralUpsampling(SpectralLayer):
         super().__init__(inputs, outputs, (3, 3))
 
     def forward(self, features: Tensor) -> Tensor:
-        kernel = self.kernel(gain=4).permute(0, 3, 1, 2)
+        kernel = self.kernel().permute(0, 3, 1, 2)
         if len(kernel) >= self.BOX_ON_OUTPUT_FROM:
             return _box(convolve_transposed(features, kernel, self.bias, (2, 2)), 0)
         return convolve_transposed(features, _box(kernel, 1), self.bias, (2, 2), (1, 1))

@@ -27,6 +27,8 @@ def eval_view(
     attributes = (value for layer in network.modules() for value in vars(layer).values())
     shared |= {id(value): value for value in attributes if isinstance(value, Tensor)}
     view = copy.deepcopy(network, shared)
+    for layer in view.modules():
+        vars(layer).pop("shared_kernel", None)  # It would outlive the step that it is of.
     for name, layer in list(view.named_modules())[1:]:
         if (other := replace(layer)) is not layer:
             view.set_submodule(name, other)

@@ -14,6 +14,8 @@ from torch import Tensor
 from pl_gans.errors import InputError, require_size
 
 ImageSize = int | tuple[int, int]
+# CUDA's antialiasing keeps its whole filter in shared memory, so it shrinks further in two steps.
+MOST_SHRINKING = 40
 
 
 def as_size(size: int | Sequence[int]) -> tuple[int, int]:
@@ -54,7 +56,18 @@ def resize(images: Tensor, size: ImageSize, mode: str = "bilinear") -> Tensor:
         return images
     if mode == "nearest":
         return F.interpolate(images, as_size(size), mode="nearest-exact")
-    return _like(F.interpolate(_floats(images), as_size(size), mode=mode, antialias=True), images)
+    return _like(_filtered(_floats(images), as_size(size), mode), images)
+
+
+def _filtered(images: Tensor, size: tuple[int, int], mode: str) -> Tensor:
+    factor = max(side / wanted for side, wanted in zip(images.shape[2:], size))
+    if images.device.type == "cpu":
+        return F.interpolate(images, size, mode=mode, antialias=True)
+    if factor > MOST_SHRINKING:
+        between = tuple(min(side, 8 * wanted) for side, wanted in zip(images.shape[2:], size))
+        images = _filtered(images, as_size(between), mode)
+    # Enlarging bilinearly is the same without antialiasing, whose gradient CUDA cannot repeat.
+    return F.interpolate(images, size, mode=mode, antialias=factor > 1 or mode != "bilinear")
 
 
 def random_flip(images: Tensor, probability: float = 0.5) -> Tensor:

@@ -52,7 +52,7 @@ def test_help_lists_commands_and_presets_without_importing_torch():
         (["--data.root=nowhere"], "nowhere does not exist"),
         (["--data.root=empty"], "no images in empty"),
         (["--data.image_size=100"], "64x64 and 128x128"),
-        (["--model.image_size=64"], "FastGANModule draws 64x64.*gives 32x32"),
+        (["--model.image_size=64"], "image_size is 64, but the data's is 32"),
         (["--model.colour=red"], "colour"),
         (["--model.augment=[blur]"], "'cutout'"),
         (["--model.optimization.generator.rate=1"], "no setting rate"),
@@ -98,10 +98,10 @@ def test_bf16_is_picked_only_where_it_is_native(photos, monkeypatch, native, pre
 
 def test_a_printed_config_trains_the_same_and_can_be_overridden(photos, capsys):
     with pytest.raises(SystemExit):
-        fit(photos, 2, "--print_config")
+        fit(photos, 2, "--seed_everything=5", "--print_config")
     Path("printed.yaml").write_text(capsys.readouterr().out)
     main(["fit", "--config", "printed.yaml"])
-    fit(photos, 2)
+    fit(photos, 2, "--seed_everything=5")
     main(["fit", "--config", "runs/fastgan-2/config.yaml"])
     for run in (2, 3):
         assert_identical(saved_state(LAST), saved_state(f"runs/fastgan-{run}/last.ckpt"))
@@ -182,7 +182,9 @@ def test_resume_finds_a_run_under_the_home_folder_and_refuses_another_recipe(
     for steps in (1, 2):
         fit(photos, steps, *flags)
     assert [path.name for path in Path("gan/runs").iterdir()] == ["fastgan-1"]
-    assert "penalty" in refusal(capsys, fit, photos, 3, *flags, "--preset=fastgan-gp")
+    assert "of the preset fastgan" in refusal(
+        capsys, fit, photos, 3, *flags, "--preset=fastgan-gp", "--name=fastgan-1"
+    )
     assert "max_exp_avg_sq" in refusal(
         capsys, fit, photos, 3, *flags, "--model.optimization.generator.amsgrad=true"
     )

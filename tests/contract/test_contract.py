@@ -27,6 +27,7 @@ from tests.support import (
     PixelFeatures,
     assert_identical,
     saved_state,
+    stop_at,
     trainer,
     weights,
 )
@@ -49,12 +50,6 @@ def fit(model, data, steps=-1, resume=None, **options):
     run = trainer(steps, enable_checkpointing=True, **options)
     run.fit(model, data, ckpt_path=resume)
     return run.checkpoint_callback.last_model_path
-
-
-def interrupted(model, data, step, callbacks=(), **limits):
-    """The checkpoint of a fit that is stopped early. A lower limit would shorten its schedules."""
-    stop = After(lambda run, _: setattr(run, "should_stop", run.global_step == step))
-    return fit(model, data, callbacks=[stop, *callbacks], **limits)
 
 
 def only(names):
@@ -80,7 +75,7 @@ def test_resume_is_exact(family, photos, stop, busy):
         return watchers(family) if busy else []
 
     straight = fit(*parts(busy=False), 2 * stop)
-    first = interrupted(*parts(busy), stop, callbacks(), steps=2 * stop)
+    first = fit(*parts(busy), 2 * stop, callbacks=[stop_at(stop), *callbacks()])
     assert saved_state(first)["step"] == stop
     resumed = fit(*parts(busy, seed=None), 2 * stop, first, callbacks=callbacks())
     assert_identical(saved_state(resumed), saved_state(straight))

@@ -88,10 +88,8 @@ def test_resume_is_exact_on_two_ranks(photos, name):
     finish(start("-m", "tests.ranks", "resume", photos, name))
     straight, other = witnessed("straight")
     assert_identical(straight["weights"], other["weights"])
-    # These averages copy each rank's own batch statistics, where the others estimate them anew.
-    agreed = ("augment",) if name in ("pix2pix", "dmfont") else ("augment", "averaged")
     for key in straight["state"]:
-        if key.startswith(agreed):
+        if key.startswith(("augment", "averaged")):
             assert_identical(straight["state"][key], other["state"][key])
     for label in ("boundary", "middle"):
         assert_identical(saved_state(witnessed(label)[0]["last"]), saved_state(straight["last"]))
@@ -125,7 +123,7 @@ def test_two_halves_equal_a_whole_batch_and_odd_cases_do_not_hang():
     for count in (1, 3, 5):
         assert [rank["step"] for rank in witnessed(f"set-{count}")] == [2, 2]
     # Both ranks read one decoded copy of each set.
-    assert len(list(Path("cache").rglob("*.pixels"))) == 3
+    assert len(list(Path("cache").rglob("*.plcache"))) == 3
 
 
 def test_strategies_that_cannot_work_are_refused_by_name(photos):

@@ -81,7 +81,12 @@ def test_train_batch_never_waits_for_the_device(name, photos):
 
 def test_batches_for_cuda_are_pinned_by_their_own_device(photos):
     device = torch.device("cuda", 3)
-    run = SimpleNamespace(global_step=0, strategy=SimpleNamespace(root_device=device))
+    run = SimpleNamespace(
+        global_step=0,
+        lightning_module=fastgan(),
+        overfit_batches=0,
+        strategy=SimpleNamespace(root_device=device),
+    )
     with (
         mock.patch("torch.cuda.device") as chosen,
         mock.patch.object(torch.Tensor, "pin_memory", lambda part: ("pinned", part.dtype)),
@@ -125,7 +130,7 @@ def test_the_command_turns_on_tf32_and_autotuning(photos, flags, expected):
 def test_auto_compiles_only_a_long_run_with_a_compiler(photos, limits, compiler, expected):
     stop = After(lambda run, _: setattr(run, "should_stop", True))
     with (
-        mock.patch("pl_gans.core.module.compile_network") as compiling,
+        mock.patch("pl_gans.core.compiling.compile_network") as compiling,
         mock.patch("pl_gans.core.compiling._has_compiler", lambda: compiler),
     ):
         trainer(**limits, callbacks=[stop]).fit(fastgan(compiled="auto"), folder(photos))

@@ -150,7 +150,7 @@ def test_row_numbers_and_addresses_are_not_taken_for_files(table):
     Path("set/table.csv").write_text(table)
     assert read("set") == {0: "zero", 1: "one"}
     Path("set/0.txt").write_text("0 0.5 0.5 0.2 0.2")
-    with pytest.raises(InputError, match="both text files and table"):
+    with pytest.raises(InputError, match="layout='text-files' or layout='table'"):
         read("set")
 
 

@@ -30,6 +30,7 @@ def seen_batches(data, steps, stage="fit"):
     model, batches = fastgan(image_size=data.image_size), []
     prepare = model.prepare_batch
     model.prepare_batch = lambda batch: batches.append(batch["image"]) or prepare(batch)
+    model.score_batch = lambda batch, _: batches.append(batch["image"]) or {}
     getattr(trainer(steps), stage)(model, data)
     return torch.cat(batches)
 
@@ -108,9 +109,10 @@ def test_the_cache_is_reused_notices_changes_and_leaves_the_folder_alone(monkeyp
         images = images or folder("set", memory_budget=0).store
         return images[range(len(images))][:, 0, 0, 0].tolist()
 
-    running = folder("set", memory_budget=0).store
+    running = (data := folder("set", memory_budget=0)).store
     assert (
-        levels() == levels(pickle.loads(pickle.dumps(running))) == [0, 1, 2] and len(decoded) == 3
+        levels() == levels(pickle.loads(pickle.dumps(data)).store) == [0, 1, 2]
+        and len(decoded) == 3
     )
     times = os.stat("set/1.png")
     write("set/1.png", 9)
@@ -119,7 +121,7 @@ def test_the_cache_is_reused_notices_changes_and_leaves_the_folder_alone(monkeyp
     os.remove("set/0.png")
     assert levels() == [9, 2]
     assert sorted(os.listdir("set")) == ["1.png", "2.png"]
-    (cached,) = Path("cache").rglob("*.pixels")
+    (cached,) = Path("cache").rglob("*.plcache")
     cached.write_bytes(b"cut short")
     assert levels() == [9, 2]
 

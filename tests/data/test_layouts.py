@@ -189,7 +189,8 @@ def test_any_separator_and_spelling_gives_the_same_values(tmp_path_factory, rows
     "text, message",
     [
         (b"file,a,b\n0.png,1,1\n1.png,1,maybe", "line 3: b is 'maybe'"),
-        (b"file,a,b\n0.png,1,1\n1.png,1", "line 3: b is ''"),
+        (b"file,a,b\n0.png,1,1\n1.png,1", "line 3 has 2 cells, but there are 3"),
+        (b"file,a,b\n0.png,1,1\n1.png,1,", "line 3: b is ''"),
         (b"file,a\n0.png,1\n0.png,0", "line 3: 0.png has other values"),
         (b"file,a,a\n0.png,1,0", "exactly one of the columns"),
         (b"0.png,1,1\n1.png,0,1", "needs a row of attribute names"),
@@ -237,7 +238,7 @@ def test_split_folders_are_found_at_any_depth():
         pl_gans.SuperResolutionDataModule("large", 2, 32),
     ):
         assert all("train/" in name for name in data.training_names())
-        assert not any("train/" in name for name in data.splits["val"].tables[0].names)
+        assert not any("train/" in name for name in data.splits["test"].tables[0].names)
 
 
 def test_files_that_are_no_aligned_pairs_are_refused():

@@ -157,7 +157,7 @@ def test_encoders_are_needed_at_the_first_start_only_and_never_change(photos, ch
         with pytest.raises(InputError, match=message):
             trainer(1).fit(family.build(photos, encoders=encoders), family.data(photos))
     shutil.copytree(photos.with_name("encoders"), "encoders")
-    before = pl_gans.load("encoders").inference_state()
+    before = pl_gans.load("encoders").state_dict()
     trained("attngan", photos, encoders="encoders")
     shutil.rmtree("encoders")
     model = family.build(photos, encoders="encoders")

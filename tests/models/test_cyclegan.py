@@ -26,6 +26,7 @@ from tests.support import (
     plain_sgd,
     saved_state,
     size_of,
+    stop_at,
     trainer,
     weights,
 )
@@ -103,21 +104,21 @@ def test_each_domains_history_is_in_the_checkpoint(photos):
 
 
 def test_both_rates_decay_as_published_and_alike_across_a_resume():
-    def rates(epochs, resume=None):
+    def rates(epochs, resume=None, stop=0):
         model, seen = cyclegan(), []
         model.train_batch = lambda _: seen.append(
             [part.param_groups[0]["lr"] for part in run.optimizers]
         )
-        run = trainer(max_epochs=epochs, enable_checkpointing=True)
+        run = trainer(max_epochs=epochs, enable_checkpointing=True, callbacks=[stop_at(stop)])
         run.fit(model, loader([torch.zeros(2, 1, 3, 32, 32).unbind()] * 2), ckpt_path=resume)
         return seen, run.checkpoint_callback.last_model_path
 
-    first, path = rates(130)
+    first, path = rates(200, stop=260)
     expected = [
         [2e-4 * (1 - max(0, epoch - 100) / 101)] * 2 for epoch in range(1, 201) for _ in "12"
     ]
     np.testing.assert_allclose(first + rates(200, path)[0], expected)
-    with pytest.warns(UserWarning, match="learning rate is spent after 199 epochs"):
+    with pytest.warns(UserWarning, match="learning rate is spent after 398 steps"):
         rates(220, path)
 
 
@@ -144,7 +145,7 @@ def test_tiles_join_without_seams():
     model, image = cyclegan(width=4, blocks=2), pictures(1, 384, 512)
     image[..., :200] //= 3
     whole, parts = (model.translate(image, tile=tile).float() for tile in (1024, 128))
-    separate = tiled(model.translate, image, 128, model.margin)
+    separate = tiled(model.translate, image, 128, model.task.tiling.margin)
     error = (parts - whole).abs()
     assert 0 < error.mean() < 0.6 * (separate - whole).abs().mean()
     across, within = (error[..., column] - error[..., column - 1] for column in (384, 400))

@@ -104,7 +104,7 @@ trainer: {{logger: false, accelerator: cpu}}
     for steps in (2, 4):
         main(["fit", "--config=own.yaml", "--resume", f"--trainer.max_steps={steps}"])
     assert saved_state("runs/dcgan-1/last.ckpt")["step"] == 4
-    with pytest.raises(InputError, match="pass your own again"):
+    with pytest.raises(InputError, match=r"of your own.*pass them again"):
         pl_gans.load("runs/dcgan-1")
 
     def own():
@@ -120,7 +120,7 @@ trainer: {{logger: false, accelerator: cpu}}
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"generator": OwnGenerator(9)}, r"draws \(3, 9, 9\)"),
+        ({"generator": OwnGenerator(9)}, "draws N x 3 x 9 x 9"),
         ({"discriminator": OwnDiscriminator().append(nn.Sigmoid())}, "Remove its final Sigmoid"),
         ({"discriminator": nn.BatchNorm2d(3), "penalty": "r1"}, "without batch norm"),
         ({"discriminator": nn.Linear(5, 1)}, "do not fit"),

@@ -133,7 +133,7 @@ def test_steps_equal_the_papers_algorithm_written_by_hand():
     ],
 )
 def test_every_size_trains_all_its_weights(photos, size, channels, monkeypatch):
-    monkeypatch.setattr("pl_gans.models.shared.unconditional.CALIBRATION_BATCHES", 1)
+    monkeypatch.setattr("pl_gans.tasks.sampler.CALIBRATION_BATCHES", 1)
     model = fastgan(image_size=size, channels=channels)
     before = weights(model)
     trainer(1).fit(model, folder(photos, image_size=size, channels=channels, batch_size=2))
@@ -173,7 +173,7 @@ def test_generator_weights_that_the_user_froze_stay_as_they_are(photos):
 
 def test_a_lazy_penalty_runs_when_due_with_a_larger_weight(photos):
     model, calls, run = fastgan(penalty="r1", penalty_every=3, penalty_weight=2), [], trainer(7)
-    model.penalty = lambda critic, real, _: (
+    model.penalty.penalty = lambda critic, real, _: (
         calls.append(model.global_step) or critic(real).sum() * 0 + 1
     )
     run.fit(model, folder(photos))

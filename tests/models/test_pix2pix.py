@@ -85,7 +85,7 @@ def test_the_papers_procedure_is_train_mode_on_each_image_alone(imported):
         model.translate(images, mode="eval"), to_uint8(stock.eval()(to_float(images)))
     )
 
-    mask = model._network("paper", 5).up[4][2].mask
+    mask = model.task.network("paper", 5).up[4][2].mask
     assert mask.unique().tolist() == [0, 2] and mask.mean().item() == pytest.approx(1, abs=0.15)
     (dropout,) = (layer for layer in stock.train().modules() if isinstance(layer, nn.Dropout))
     dropout.forward = lambda features: features * mask
@@ -147,8 +147,8 @@ def test_files_and_single_images_are_translated_too():
         write(Path(f"{index}.png"), image.permute(1, 2, 0))
     assert_identical(model.translate(["0.png", "1.png"]), list(map(model.translate, images)))
     assert_identical(model.translate("0.png"), model.translate(images[0][None]))
-    with pytest.raises(InputError, match="uint8 images of shape N x 3"):
-        model.translate(torch.zeros(1, 3, 8, 8))
+    with pytest.raises(InputError, match="uint8 or float images of shape N x 3"):
+        model.translate(torch.zeros(1, 3, 8, 8).long())
 
 
 def test_tiles_are_bounded_and_close_to_the_whole(imported):
@@ -243,5 +243,5 @@ def test_resuming_in_the_other_direction_is_refused(photos):
 def test_translate_takes_its_own_list_of_results_and_names_other_types(imported):
     images = [pictures(1, 20, width)[0] for width in (20, 30)]
     assert_identical(imported[0].translate(images)[1], imported[0].translate(images[1]))
-    with pytest.raises(InputError, match="uint8 tensors or file paths"):
+    with pytest.raises(InputError, match="must be tensors or file paths"):
         imported[0].translate(images[0].numpy())

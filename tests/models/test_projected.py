@@ -112,9 +112,9 @@ def test_the_backbone_runs_twice_a_step_and_only_the_projection_is_saved(photos)
 )
 def test_other_kinds_of_backbone_pass_gradients_to_grey_oblong_images(name):
     model = fastgan(image_size=(32, 48), channels=1, backbone=name)
-    model.pretrained["backbone"] = TimmBackbone(
-        name, model.backbone_input, list(model.stages), pretrained=False
-    )
+    size = projected.backbone_input((32, 48), None)
+    stages = list(projected.choose_stages(name, size))
+    model.pretrained["backbone"] = TimmBackbone(name, size, stages, pretrained=False)
     images = torch.randn(2, 1, 32, 48, requires_grad=True)
     assert torch.autograd.grad(model.score(images)[0], images)[0].any()
 

@@ -194,7 +194,7 @@ def test_what_cannot_work_is_refused(data, photos):
     with pytest.raises(InputError, match="holds 12 images"):
         trainer().fit(singan(), pl_gans.SingleImageDataModule(photos))
     trainer(2, enable_checkpointing=True).fit(singan(), data)
-    with pytest.raises(InputError, match="steps_per_level=4 cannot change"):
+    with pytest.raises(InputError, match=r"changing steps_per_level .saved: 4"):
         trainer().fit(singan(steps_per_level=9), data, ckpt_path="runs/singan-1/last.ckpt")
 
 

@@ -256,7 +256,7 @@ def test_each_scale_trains_and_tiles_equal_the_whole(name, scale, photos):
 
     point = torch.zeros(1, 3, 41, 41, requires_grad=True)
     model(point)[..., 20 * scale : 21 * scale, 20 * scale : 21 * scale].sum().backward()
-    assert (point.grad.abs().sum((0, 1)).nonzero() - 20).abs().max() <= model.margin
+    assert (point.grad.abs().sum((0, 1)).nonzero() - 20).abs().max() <= model.task.tiling.margin
 
 
 def test_the_ensemble_treats_all_turns_alike(photos):
@@ -284,7 +284,7 @@ def test_validation_logs_means_over_whole_images(photos):
 
 
 def test_a_run_that_ends_within_pretraining_says_so(photos):
-    with pytest.warns(UserWarning, match="lower pretraining_steps=9"):
+    with pytest.warns(UserWarning, match="begin at step 9. Lower pretraining_steps"):
         trainer(1).fit(FAMILIES["srgan"].build(photos, pretraining_steps=9), crops(photos))
 
 

@@ -62,8 +62,9 @@ def test_a_users_own_callback_is_respected_and_disabling_writes_nothing():
     trainer(4).fit(ToyGAN(), loader(toy_batches(3)))
     assert not list(Path().iterdir())
     mine = ModelCheckpoint("mine")
-    assert fit(6, mine).checkpoint_callbacks == [mine]
-    assert list(steps_in("mine").values()) == [6] and not Path("runs").exists()
+    assert fit(6, mine).checkpoint_callback is mine
+    assert list(steps_in("mine").values()) == [6]
+    assert steps_in("runs/gan-1") == {"last.ckpt": 6}  # The timed saves go on beside it.
 
 
 def test_numbered_checkpoints_keep_the_last_few_across_a_resume():
@@ -94,20 +95,24 @@ def test_the_best_checkpoint_is_from_the_step_that_was_scored(mode, best):
     assert run.checkpoint_callback.best_model_score == scores[best]
 
 
-def test_the_best_checkpoint_outlasts_a_stretch_without_its_metric_and_other_metrics():
+def test_the_best_checkpoint_outlasts_a_stretch_without_its_metric_and_other_metrics(monkeypatch):
     def rising(name):
         def log(run, model):
             model.log(name, float(run.global_step))
 
         callback = After(log)
-        callback.setup = lambda _, model, stage: setattr(model, "quality_metric", name)
+        callback.setup = lambda _, model, stage: monkeypatch.setattr(
+            "pl_gans.callbacks.checkpoint.quality_metric", lambda _: name
+        )
         return callback
 
     fit(2, rising("a"))
+    monkeypatch.setattr("pl_gans.callbacks.checkpoint.quality_metric", lambda _: None)
     fit(3, resume="last")
     fit(5, rising("b"), resume="last")
     fit(7, rising("a"), resume="last")
-    assert steps_in("runs/gan-1") == {"best.ckpt": 1, "best-min-b.ckpt": 4, "last.ckpt": 7}
+    named = {name: step for name, step in steps_in("runs/gan-1").items() if "step" not in name}
+    assert named == {"best.ckpt": 1, "best-min-b.ckpt": 4, "last.ckpt": 7}
 
 
 def test_a_metric_that_never_appears_is_reported():
@@ -141,7 +146,7 @@ def test_weights_that_are_not_finite_never_replace_a_good_checkpoint():
     )
     with pytest.raises(DivergenceError, match=r"generator\.0\.bias"):
         fit(5, spoil, GANCheckpoint(every_minutes=0))
-    assert steps_in("runs/gan-1") == {"last.ckpt": 2}
+    assert steps_in("runs/gan-1") == {"step-0000001.ckpt": 1, "last.ckpt": 2}
 
 
 def test_new_optimizer_settings_apply_on_resume_but_a_new_class_is_refused():
@@ -212,7 +217,13 @@ def test_a_bad_file_gets_a_clear_message(checkpoint, photos, kind, opener):
 def test_fine_tuning_starts_at_step_zero_and_can_freeze_early_stages(checkpoint, photos, exported):
     original = pl_gans.load(checkpoint)
     source = pl_gans.export(original, "exported") if exported else checkpoint
-    model, steps = pl_gans.load(source, freeze_discriminator=2, augment="ada"), []
+    if exported:
+        with pytest.raises(InputError, match="never trained, and an export holds none"):
+            pl_gans.load(source, freeze_discriminator=2)
+    model, steps = (
+        pl_gans.load(source, freeze_discriminator=0 if exported else 2, augment="ada"),
+        [],
+    )
     start = original.averaged_generator if exported else original.generator
     assert_identical(model.generator.state_dict(), start.state_dict())
     before = {name: value.clone() for name, value in model.discriminator.named_parameters()}
@@ -221,4 +232,6 @@ def test_fine_tuning_starts_at_step_zero_and_can_freeze_early_stages(checkpoint,
     )
     assert steps == [1, 2]
     for name, value in model.discriminator.named_parameters():
-        assert torch.equal(value, before[name]) == name.startswith(("stem", "stack.blocks.0"))
+        assert torch.equal(value, before[name]) == (
+            not exported and name.startswith(("stem", "stack.blocks.0"))
+        )

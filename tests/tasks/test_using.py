@@ -138,8 +138,8 @@ def test_a_hub_id_is_downloaded_and_a_mistyped_path_is_not(model, monkeypatch):
     monkeypatch.setattr(
         "huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or folder
     )
-    assert_identical(pl_gans.load("someone/daisies").sample(2, 0), model.sample(2, 0))
-    for typo in ("out/missing", "mine/last.ckpt", "runs/fastgan-1", "a/b/c"):
+    assert_identical(pl_gans.load("hf://someone/daisies").sample(2, 0), model.sample(2, 0))
+    for typo in ("out/missing", "mine/last.ckpt", "runs/fastgan-1", "a/b/c", "someone/daisies"):
         with pytest.raises(FileNotFoundError):
             pl_gans.load(typo)
     assert asked == ["someone/daisies"]
@@ -174,7 +174,7 @@ def authors_generator(size, width=8):
     [(256, False), (256, True), (512, True), pytest.param(1024, False, marks=pytest.mark.slow)],
 )
 def test_imported_models_draw_what_the_authors_network_draws(size, full, monkeypatch):
-    monkeypatch.setattr("pl_gans.models.shared.unconditional.CALIBRATION_BATCHES", 2)
+    monkeypatch.setattr("pl_gans.tasks.sampler.CALIBRATION_BATCHES", 2)
     average = authors_generator(size)
     live = authors_generator(size) if full else average
     saved = {"g": live.state_dict(prefix="module."), "d": {}}

@@ -4,7 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pl_gans.layers import Residual, SpectralConvolution, SpectralProjection, SpectralUpsampling
+from pl_gans.layers import (
+    HalvingPool,
+    Residual,
+    SpectralConvolution,
+    SpectralProjection,
+    SpectralUpsampling,
+)
 from pl_gans.models.attngan.networks import ConditionalDiscriminator, read_words
 from pl_gans.tasks.text_to_image import Drawing, Prompt
 
@@ -53,10 +59,13 @@ class _SelfAttention(nn.Module):
         return features + (self.strength * mixed).to(features.dtype)
 
 
-class _WordNorm(nn.BatchNorm1d):
-    """Batch norm of N x T x C word vectors, with statistics from the real words alone."""
+class _WordNorm(nn.modules.batchnorm._NormBase):
+    """Batch norm of N x T x C word vectors, with statistics from the real words alone.
 
-    def forward(self, words: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+    It is no `BatchNorm1d`, which `sync_batchnorm` would replace by a layer that takes no mask.
+    """
+
+    def forward(self, words: Tensor, mask: Tensor) -> Tensor:
         mean, variance, seen = self.running_mean, self.running_var, self.num_batches_tracked
         assert mean is not None and variance is not None and seen is not None
         words = words.to(mean.dtype)
@@ -137,7 +146,7 @@ class _Trunk(nn.Module):
                 *([_SelfAttention(count)] if size == SELF_ATTENTION_SIDE else []),
                 Residual(*_judging_block(count, count)),
                 *_judging_block(count, widths[size // 2]),
-                nn.AvgPool2d(2),
+                HalvingPool(),
             )
             for size, count in widths.items()
             if size > 4

@@ -1,5 +1,7 @@
 """From captions to word and sentence vectors."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
@@ -31,7 +33,14 @@ class TextEncoder(nn.Module):
         lengths, order = (tokens != PADDING).sum(1).sort(descending=True)
         device = self.embedding.weight.device
         tokens, order, back = (upload(part, device) for part in (tokens, order, order.argsort()))
-        with torch.autocast(tokens.device.type, enabled=False):
+        # cuDNN's recurrent kernels have no backward pass in eval mode.
+        needs_gradient = torch.is_grad_enabled() and self.embedding.weight.requires_grad
+        kernels = (
+            torch.backends.cudnn.flags(enabled=False)
+            if needs_gradient and not self.training
+            else nullcontext()
+        )
+        with torch.autocast(tokens.device.type, enabled=False), kernels:
             vectors = self.dropout(self.embedding(tokens))[order]
             outputs, state = self.recurrent(pack_padded_sequence(vectors, lengths, True))
         words, _ = pad_packed_sequence(outputs, True, total_length=tokens.shape[1])

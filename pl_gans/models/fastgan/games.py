@@ -37,20 +37,23 @@ class DecoderGame:
             part = torch.randint(2, (2,), device=real.device)
             real_logits, decoded = discriminator(real, real_small, part)
             targets = real_small, real_small, self._shrink(networks.quadrant(real, part))
-            minimize(
-                adversarial=hinge(real_logits, MARGIN_JITTER),
-                reconstruction=self._reconstruction_loss(decoded, targets),
-            )
-            # Only now, so that the generator's graph and the decoders' never share the memory.
+            terms = {
+                "adversarial": hinge(real_logits, MARGIN_JITTER),
+                "reconstruction": self._reconstruction_loss(decoded, targets),
+            }
+            # A CPU is faster while the decoders' graph and the generator's never share the memory.
+            # Other devices wait for Python, and are faster with one backward pass.
+            if real.device.type == "cpu":
+                minimize(**terms)
+                terms = {}
             with module.thawed("generator"), torch.set_grad_enabled(generator_turn):
                 drawn = self._draw(len(real))
                 fake, fake_small = (module.augment(images.to(real.dtype)) for images in drawn)
             fake_logits, _ = discriminator(fake.detach(), fake_small.detach())
             outputs = {"real": batch["image"], "fake": drawn[0].detach()}
-            minimize(
-                adversarial=hinge(-fake_logits, MARGIN_JITTER),
-                **module.extra_losses("discriminator", batch, outputs),
-            )
+            missed = hinge(-fake_logits, MARGIN_JITTER)
+            terms["adversarial"] = terms["adversarial"] + missed if terms else missed
+            minimize(**terms, **module.extra_losses("discriminator", batch, outputs))
             minimize(**module.penalty(module.global_step, self.score, real, fake))
         module.track_logits(real_logits, fake_logits)
         if generator_turn:

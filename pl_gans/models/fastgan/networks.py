@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from pl_gans.errors import InputError
 from pl_gans.layers import (
     GatedLinearUnit,
+    HalvingPool,
     NoiseInjection,
     Norm,
     SkipLayerExcitation,
@@ -124,7 +125,7 @@ class _Shrink(nn.Module):
             *_activate(outputs, norm),
         )
         self.direct = nn.Sequential(
-            nn.AvgPool2d(2), SpectralConvolution(inputs, outputs, 1), *_activate(outputs, norm)
+            HalvingPool(), SpectralConvolution(inputs, outputs, 1), *_activate(outputs, norm)
         )
 
     def forward(self, features: Tensor) -> Tensor:

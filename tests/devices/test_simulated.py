@@ -1,0 +1,65 @@
+"""Every preset on a simulated second device. It shows logic and counts, but no real kernel."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.families import FAMILIES
+from tests.support import REPOSITORY
+
+pytestmark = pytest.mark.slow
+# The most operations in a step of each tiny model, about a twentieth above what it takes.
+CEILINGS = {}
+# The presets that cannot have `deterministic=True` on CUDA, and why. The manual lists the same.
+UNREPEATABLE = {}
+
+
+@pytest.fixture(scope="module")
+def on_device(photos):
+    command, pipe = [sys.executable, "-m", "tests.devices.checks"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=REPOSITORY) as server:
+
+        def ask(name, *arguments):
+            request = [os.getcwd(), name, [str(photos), *arguments]]
+            print(json.dumps(request), file=server.stdin, flush=True)
+            answer = json.loads(server.stdout.readline())
+            if "error" in answer:
+                raise RuntimeError(answer["error"])
+            return answer["result"]
+
+        yield ask
+
+
+@pytest.mark.parametrize("preset", FAMILIES)
+def test_a_preset_does_everything_with_no_wait_and_no_hazard(on_device, preset):
+    found = on_device("whole_life", preset)
+    print(preset, found)
+    assert found["waits"] == found["hazards"] == []
+    assert found["unrepeatable"] == UNREPEATABLE.get(preset, [])
+    assert found["operations"] <= CEILINGS[preset]
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("preset", FAMILIES)
+def test_a_preset_trains_under_the_casting_rules_of_cuda(on_device, preset, precision):
+    moved = on_device("mixed_precision", preset, precision)
+    assert set(moved) >= set().union(*FAMILIES[preset].reaches.values())
+
+
+def test_a_fastgan_step_at_256_px_has_at_most_1600_operations(on_device):
+    operations = on_device("large_fastgan")
+    assert sum(operations.values()) <= 1600, operations
+
+
+def test_one_sample_is_one_batch_of_one_and_one_download(on_device):
+    assert on_device("inference") == {"batches": [1], "downloads": 1, "hazards": []}
+
+
+def test_planted_faults_are_caught(on_device):
+    with pytest.raises(RuntimeError, match="on the same device"):
+        on_device("planted", "mixing")
+    assert any("_local_scalar_dense" in item for item in on_device("planted", "reading"))
+    assert any("MPS refuses" in item for item in on_device("planted", "pooling"))
