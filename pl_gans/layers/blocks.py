@@ -12,9 +12,21 @@ from pl_gans.layers.convolution import prepare_convolutions
 Norm = Callable[[int], nn.Module]
 
 
+class BatchNorm(nn.BatchNorm2d):
+    """Off the CPU it does not count its batches: that is an operation, and nothing reads it."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.device.type == "cpu" or self.momentum is None:
+            return super().forward(features)
+        statistics = self.running_mean, self.running_var
+        return F.batch_norm(
+            features, *statistics, self.weight, self.bias, self.training, self.momentum, self.eps
+        )
+
+
 def batch_norm(channels: int) -> nn.Module:
     """With its scale drawn from N(1, 0.02^2), as DCGAN introduced."""
-    norm = nn.BatchNorm2d(channels)
+    norm = BatchNorm(channels)
     nn.init.normal_(norm.weight, 1, 0.02)
     return norm
 

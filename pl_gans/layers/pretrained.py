@@ -63,6 +63,11 @@ def create_timm_model(
         return timm.create_model(name, pretrained, **options)
 
 
+def _pools_channels_last(device: torch.device) -> bool:
+    """MPS gets the gradient of such pooling wrong, and so did CUDA, with padding, before 2.14."""
+    return device.type == "cpu" or (device.type == "cuda" and torch.__version__ >= "2.14")
+
+
 class TimmBackbone(nn.Module):
     """A frozen timm model, from images near [-1, 1] to the N x C x H x W maps of its stages.
 
@@ -99,14 +104,16 @@ class TimmBackbone(nn.Module):
         plain = name == "inception_v3.tv_in1k"
         self.statistics = None if plain else (settings["mean"], settings["std"])
         prepare_convolutions(self.eval().requires_grad_(False))
-        # Before 2.14, CUDA's gradient of padded pooling was wrong for channels-last maps.
-        self.channels_first = torch.__version__ < "2.14" and torch.version.cuda is not None
-        if self.channels_first:
-            self.to(memory_format=torch.contiguous_format)
+        self._channels_last = True
 
     def forward(self, images: Tensor) -> list[Tensor]:
         images = resize(to_rgb(images), self.size)
-        images = images.contiguous() if self.channels_first else images
+        if not _pools_channels_last(images.device):
+            images = images.contiguous()
+            if self._channels_last:
+                with torch.inference_mode(False):
+                    self.to(memory_format=torch.contiguous_format)
+                self._channels_last = False
         maps = self.network(standardize(images, *self.statistics) if self.statistics else images)
         if getattr(self.network, "output_fmt", None) == "NHWC":
             return [part.permute(0, 3, 1, 2) for part in maps]

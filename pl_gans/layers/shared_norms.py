@@ -79,7 +79,9 @@ class SharedNorms:
         by_output = [layer.by_output().detach() for layer in self.layers]
         stored: Any = [layer.singular_vector for layer in self.layers]
         with torch.autocast(by_output[0].device.type, enabled=False):
-            inputs, values = _unit([matrix.T.mv(vector) for vector, matrix in zip(stored, by_output)])
+            inputs, values = _unit(
+                [matrix.T.mv(vector) for vector, matrix in zip(stored, by_output)]
+            )
             outputs = stored
             if iterate:
                 outputs, values = _unit(

@@ -181,7 +181,7 @@ def _box(maps: Tensor, padding: int) -> Tensor:
     """The mean of each 2 x 2 window, with a `padding` of 0 or 1."""
     if not maps.requires_grad:
         return F.avg_pool2d(maps, 2, 1, padding)
-    if torch.compiler.is_compiling():  # Padded apart: see `TimmBackbone` for the fault it avoids.
+    if torch.compiler.is_compiling():  # Padded apart: CUDA got this gradient wrong before 2.14.
         return F.avg_pool2d(F.pad(maps, [padding] * 4), 2, 1)
     return _Box.apply(maps, padding)
 

@@ -67,7 +67,15 @@ def whole_life(photos, preset):
     steady = steps[1:3]
     return {
         "operations": max(step.operations.total() for step in steady),
-        "waits": sorted({wait for step in steady for wait in step.waits}),
+        # `upload` blocks on every device but CUDA, because MPS would read a freed temporary.
+        "waits": sorted(
+            {
+                wait
+                for step in steady
+                for wait in step.waits
+                if not wait.startswith("upload at transforms/values.py")
+            }
+        ),
         "hazards": sorted(item for item in everything.hazards if UNREPEATABLE not in item),
         "unrepeatable": sorted(
             {item.split()[0] for step in steps for item in step.hazards if UNREPEATABLE in item}

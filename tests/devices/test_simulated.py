@@ -12,9 +12,33 @@ from tests.support import REPOSITORY
 
 pytestmark = pytest.mark.slow
 # The most operations in a step of each tiny model, about a twentieth above what it takes.
-CEILINGS = {}
+CEILINGS = {
+    "fastgan": 1080,
+    "fastgan-gp": 2600,
+    "projected-gan": 620,
+    "dcgan": 160,
+    "wgan-gp": 450,
+    "pix2pix": 250,
+    "cyclegan": 1070,
+    "stargan": 570,
+    "srgan": 570,
+    "srgan-compact": 500,
+    "csd": 450,
+    "singan": 1510,
+    "damsm": 360,
+    "attngan": 890,
+    "attngan-multiscale": 1030,
+    "dmfont": 2650,
+    "cyclegan-vc2": 1870,
+    "maskcyclegan-vc": 1920,
+    "adain-vc": 870,
+}
 # The presets that cannot have `deterministic=True` on CUDA, and why. The manual lists the same.
-UNREPEATABLE = {}
+UNREPEATABLE = {
+    "fastgan-gp": ["grid_sampler_2d_backward"],  # From ADA, which the tiny model has.
+    "cyclegan": ["reflection_pad2d_backward"],
+    "adain-vc": ["reflection_pad1d_backward"],
+}
 
 
 @pytest.fixture(scope="module")

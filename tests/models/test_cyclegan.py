@@ -14,7 +14,7 @@ import pl_gans
 from benchmarks.plain_translators import resnet
 from pl_gans.cli import main
 from pl_gans.errors import InputError
-from pl_gans.models.cyclegan.networks import ImagePool
+from pl_gans.models.cyclegan.pool import ImagePool
 from pl_gans.transforms import tiled, to_float, to_uint8
 from tests.drawn import pictures
 from tests.families import FAMILIES
@@ -164,3 +164,13 @@ def test_it_learns_to_swap_two_colours():
     for source, domain, channel in ((red, "b", 2), (blue, "a", 0)):
         means = model.translate(source[32:], domain).float().mean((0, 2, 3))
         assert means[channel] > 90 and means[2 - channel] < 30
+
+
+def test_a_generator_between_unequal_channels_is_imported():
+    stock, images = resnet(3, 2).eval(), pictures(2, 24, 36, 1)
+    stock.model[1] = torch.nn.Conv2d(1, 3, 7)
+    for name, domain in (("G_A", "b"), ("G_B", "a")):
+        torch.save(stock.state_dict(), f"{name}.pth")
+        main(["import", "cyclegan", f"{name}.pth", f"--out={name}"])
+        result = pl_gans.load(name).translate(images, domain)
+        assert_within_a_level(result, to_uint8(stock(to_float(images))))

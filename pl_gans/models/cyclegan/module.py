@@ -12,10 +12,11 @@ from pl_gans.core.options import Exported, Fixed
 from pl_gans.errors import InputError, require_at_least, require_choice, require_size
 from pl_gans.layers import InstanceNorm, PatchDiscriminator
 from pl_gans.losses import least_squares_discriminator
-from pl_gans.models.cyclegan.networks import Generator, ImagePool
+from pl_gans.models.cyclegan.pool import ImagePool
 from pl_gans.models.shared import own_networks as own
 from pl_gans.models.shared.cycles import minimize_cycles
 from pl_gans.models.shared.recipes import TRANSLATION_ADAM
+from pl_gans.models.shared.resnet import ResNetGenerator
 from pl_gans.models.shared.sizes import size_in_steps
 from pl_gans.tasks import TwoWayTranslator
 from pl_gans.tasks.mapping import Tiling
@@ -103,7 +104,7 @@ class CycleGANModule(GANModule):
             self.generator = nn.ModuleDict(
                 generators
                 or {
-                    to: Generator(sources[to][0], shapes[to][0], width, blocks)
+                    to: ResNetGenerator(sources[to][0], shapes[to][0], width, blocks)
                     for to in only_to or "ab"
                 }
             )

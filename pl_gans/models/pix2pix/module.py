@@ -17,6 +17,7 @@ from pl_gans.losses import LPIPS, non_saturating_discriminator, non_saturating_g
 from pl_gans.models.pix2pix.networks import UNet
 from pl_gans.models.shared import own_networks as own
 from pl_gans.models.shared.recipes import TRANSLATION_ADAM
+from pl_gans.models.shared.resnet import ResNetGenerator
 from pl_gans.models.shared.sizes import halvings, size_in_steps
 from pl_gans.tasks import Translator
 from pl_gans.tasks.mapping import Tiling
@@ -60,6 +61,8 @@ class Pix2PixModule(GANModule):
         generator: Your own generator, from inputs to targets of the same size, both in [-1, 1].
         discriminator: Your own discriminator, to logits of any shape. It gets one tensor: the
             input's channels followed by the target's.
+        blocks: Use a ResNet generator with this many residual blocks, in place of the U-Net.
+        dropout: Whether the generator has dropout layers.
     """
 
     family = "pix2pix"
@@ -86,12 +89,20 @@ class Pix2PixModule(GANModule):
         optimization: dict[str, dict[str, Any]] | None = None,
         generator: nn.Module | None = None,
         discriminator: nn.Module | None = None,
+        blocks: Fixed[int | None] = None,
+        dropout: Fixed[bool] = True,
     ) -> None:
         super().__init__(compiled, micro_batches, seed, optimization)
         self.save_hyperparameters(ignore=["generator", "discriminator"])
         self.own_networks = own.names_given(generator=generator, discriminator=discriminator)
         require_at_least(2, levels=levels)
-        require_size(width=width, levels=levels, channels=channels, input_channels=input_channels)
+        require_size(
+            width=width,
+            levels=levels,
+            blocks=blocks,
+            channels=channels,
+            input_channels=input_channels,
+        )
         require_at_least(0, l1_weight=l1_weight)
         require_choice("norm", norm, NORMS)
         require_choice("mode", mode, ("paper", "eval"))
@@ -108,12 +119,18 @@ class Pix2PixModule(GANModule):
         if discriminator is not None:
             own.check_discriminator(discriminator, [(joined, *size)])
         with self.initializing():
-            if generator is None:
-                self.hparams["levels"] = levels = levels or min(8, halvings(size))
-                tiling, bias = Tiling(2**levels, 2**levels), biased if bias is None else bias
-                generator = UNet(input_channels, channels, width, levels, layer, bias)
-            else:
+            style = layer, biased if bias is None else bias, dropout
+            if generator is not None:
                 own.check_generator(generator, [source], target)
+            elif blocks:
+                generator = resnet = ResNetGenerator(
+                    input_channels, channels, width, blocks, *style
+                )
+                tiling = Tiling(4, resnet.reach)
+            else:
+                self.hparams["levels"] = levels = levels or min(8, halvings(size))
+                generator = UNet(input_channels, channels, width, levels, *style)
+                tiling = Tiling(2**levels, 2**levels)
             self.generator: Any = generator
             self.discriminator = discriminator or PatchDiscriminator(joined, width, layer, biased)
         self.averaged_generator = self.add_average(self.generator, average_decay)

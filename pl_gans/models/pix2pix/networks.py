@@ -13,7 +13,14 @@ class UNet(nn.Module):
     """
 
     def __init__(
-        self, inputs: int, outputs: int, width: int, levels: int, norm: Norm, bias: bool
+        self,
+        inputs: int,
+        outputs: int,
+        width: int,
+        levels: int,
+        norm: Norm,
+        bias: bool,
+        dropout: bool,
     ) -> None:
         super().__init__()
         widths = [inputs, *(width << min(level, 3) for level in range(levels))]
@@ -30,7 +37,7 @@ class UNet(nn.Module):
                 double = [nn.ConvTranspose2d(joined, outputs, 4, 2, 1), nn.Tanh()]
             else:
                 double = [nn.ConvTranspose2d(joined, outer, 4, 2, 1, bias=bias), norm(outer)]
-            if 4 < level < levels:
+            if dropout and 4 < level < levels:
                 double.append(Dropout(outer, 2 ** (levels - level + 1)))
             self.up.append(nn.Sequential(*double))
         prepare_convolutions(self, 0.02)

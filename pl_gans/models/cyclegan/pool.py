@@ -1,38 +1,7 @@
-"""CycleGAN's generator and its image pool (Zhu et al., ICCV 2017, arXiv 1703.10593)."""
+"""CycleGAN's image pool (Zhu et al., ICCV 2017, arXiv 1703.10593)."""
 
 import torch
-from torch import Tensor, nn
-
-from pl_gans.layers import InstanceNorm, Residual, prepare_convolutions
-
-
-def _mirrored(inputs: int, outputs: int, size: int) -> nn.Module:
-    return nn.Conv2d(inputs, outputs, size, padding=size // 2, padding_mode="reflect")
-
-
-def _activate(channels: int) -> list[nn.Module]:
-    return [InstanceNorm(channels), nn.ReLU(inplace=True)]
-
-
-class Generator(nn.Module):
-    """N x `inputs` x H x W to N x `outputs` x H x W in [-1, 1]. Sides are multiples of 4."""
-
-    def __init__(self, inputs: int, outputs: int, width: int, blocks: int) -> None:
-        super().__init__()
-        wide = 4 * width
-        layers = [_mirrored(inputs, width, 7), *_activate(width)]
-        for count in (width, 2 * width):
-            layers += [nn.Conv2d(count, 2 * count, 3, 2, 1), *_activate(2 * count)]
-        for _ in range(blocks):
-            first, second = _mirrored(wide, wide, 3), _mirrored(wide, wide, 3)
-            layers.append(Residual(first, *_activate(wide), second, InstanceNorm(wide)))
-        for count in (2 * width, width):
-            layers += [nn.ConvTranspose2d(2 * count, count, 3, 2, 1, 1), *_activate(count)]
-        self.layers = nn.Sequential(*layers, _mirrored(width, outputs, 7), nn.Tanh())
-        prepare_convolutions(self, 0.02)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images)
+from torch import Tensor
 
 
 class ImagePool:
