@@ -52,16 +52,16 @@ def check_fit(
         raise InputError(
             f"These weights belong to a {header['family']} model, not to {module.family}."
         )
-    changes, roles = changed_options(module, options), constructor_roles(type(module))
-    fixed = (Role.FIXED, Role.FIXED_IN_RUN) if resuming else (Role.FIXED,)
-    if faults := [text for key, text in changes.items() if roles.get(key) in fixed]:
-        raise InputError(f"The saved weights do not allow changing {', '.join(faults)}.")
     if missing := sorted(set(header.get("own_networks") or ()) - set(module.own_networks)):
         raise InputError(
             f"These weights belong to other networks: a {' and a '.join(missing)} of your own. A "
             f"file never names code to run, so pass them again, as in "
             f"pl_gans.load(path, {missing[0]}=...)."
         )
+    changes, roles = changed_options(module, options), constructor_roles(type(module))
+    fixed = (Role.FIXED, Role.FIXED_IN_RUN) if resuming else (Role.FIXED,)
+    if faults := [text for key, text in changes.items() if roles.get(key) in fixed]:
+        raise InputError(f"The saved weights do not allow changing {', '.join(faults)}.")
     learn_saved_facts(module, state)
     tensors = dict([*module.named_parameters(), *module.named_buffers()])
     needed = module.inference_networks() if exported else _networks(module)

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -26,7 +25,7 @@ Row = tuple[int, Cells]
 FILE_COLUMN = re.compile("(?i)file|image|img|path|name|id|photo|pic")
 _SUFFIXES = tuple(READABLE | UNREADABLE)
 # Enough rows to get past any titles, and to see which separator the others use.
-_SAMPLE_ROWS = 200
+_SAMPLE_ROWS, _SAMPLE_LENGTH = 200, 100_000
 
 
 def names_image(cell: str) -> bool:
@@ -53,13 +52,17 @@ def read_rows(
     lines = [line + "\n" for line in [*read_text(path).split("\n"), ""]]
 
     def support(separator: str) -> int:
-        total = 0
-        with suppress(InputError):
-            for _, cells in islice(_rows(path, lines, separator), _SAMPLE_ROWS):
-                total += evidence(cells) if cells.width > 1 else 0
-        return total
+        # Line by line, so that a stray quotation mark cannot hide the rows after it.
+        filled = islice(filter(str.strip, lines), _SAMPLE_ROWS)
+        rows = (Cells(_split(line[:_SAMPLE_LENGTH], separator)) for line in filled)
+        return sum(evidence(cells) for cells in rows if cells.width > 1)
 
     return _rows(path, lines, max(separators, key=support))
+
+
+def _split(line: str, separator: str) -> list[str]:
+    text = " ".join(line.split()) if separator == " " else line.replace("\0", "")
+    return next(csv.reader([text.rstrip("\n")], delimiter=separator, skipinitialspace=True), [])
 
 
 def _rows(path: Path, lines: list[str], separator: str) -> Iterator[Row]:

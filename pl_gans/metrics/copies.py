@@ -14,7 +14,7 @@ from pl_gans.transforms import resize, to_display
 
 THUMBNAIL_SIDE = 32
 # A copy is this much closer to one training image than to those that come next.
-COPY_RATIO = 1 / 3
+COPY_RATIO = 1 / 4
 NEXT_NEAREST = 8
 # Crops are first tried at up to this many places along each side, and then aligned exactly.
 MOST_PLACES = 9

@@ -143,7 +143,9 @@ def test_validation_has_the_scale_of_training_on_crops_of_large_images():
 def test_the_cache_has_a_limit_and_a_command(photos, monkeypatch, capsys):
     monkeypatch.setenv("PL_GANS_CACHE_GB", "0.0001")
     stores = [folder(photos, memory_budget=0, load_size=side).store for side in (33, 34, 35)]
-    assert [store.entry.path for store in stores[1:]] == list(cache.stored_files(Path("cache")))
+    assert [store.entry.path for store in stores[1:]] == list(
+        cache.stored_files(Path("cache").absolute())
+    )
     main(["cache"])
     assert capsys.readouterr().out.count(str(photos)) == 2
     main(["cache", "--clear"])

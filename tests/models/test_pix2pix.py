@@ -148,7 +148,7 @@ def test_a_resnet_generator_with_batch_norm_and_unequal_channels_is_imported(dro
 def test_files_with_other_layers_are_refused(capsys):
     state = unet(3, 3, 2, 5).state_dict()
     for broken, message in (
-        (resnet(2, 1).state_dict(), "import it as cyclegan"),
+        ({"weight": torch.ones(1)}, "neither a pix2pix U-Net nor a ResNet"),
         (state | {"model.extra": torch.ones(1)}, "Unknown: ['model.extra']"),
         (state | {"model.model.3.bias": torch.ones(7)}, "model.model.3.bias has shape (7,)"),
     ):
@@ -186,10 +186,16 @@ def test_tiles_are_bounded_and_close_to_the_whole(imported):
     assert max(sides) == 256 + 2 * 64
 
 
-def test_tiles_in_the_papers_mode_are_within_three_levels(imported):
+def test_in_the_papers_mode_tiles_differ_only_by_their_estimate_of_the_statistics(
+    imported, monkeypatch
+):
     model, image = imported[0], pictures(1, 700, 900)
-    whole = model.translate(image, 0, "paper").float()
-    assert (model.translate(image, 0, "paper", 256) - whole).abs().mean() < 3
+    whole, redrawn = (model.translate(image, seed, "paper").float() for seed in (0, 1))
+    assert (model.translate(image, 0, "paper", 256) - whole).abs().mean() < 1.5 * (
+        redrawn - whole
+    ).abs().mean()
+    monkeypatch.setattr("pl_gans.tasks.mapping.spread_crops", lambda image, _: image)
+    assert (model.translate(image, 0, "paper", 256) - whole).abs().mean() < 0.5
 
 
 def test_generate_keeps_names_and_never_overwrites(imported, capsys):
@@ -246,7 +252,9 @@ def test_resuming_in_the_other_direction_is_refused(photos):
     run.fit(family.build(photos), family.data(photos, direction="BtoA"))
     with pytest.raises(InputError, match="direction=BtoA"):
         trainer(2).fit(
-            family.build(photos), family.data(photos), ckpt_path="runs/pix2pix-1/last.ckpt"
+            family.build(photos),
+            family.data(photos, direction="AtoB"),
+            ckpt_path="runs/pix2pix-1/last.ckpt",
         )
 
 

@@ -144,7 +144,7 @@ def test_a_preset_does_not_reset_a_saved_option(photos):
 
 def test_a_live_run_is_locked_and_a_dead_jobs_lock_blocks_nothing(photos, capsys):
     fit(photos, 1, "--name=cats")
-    hold = "from pl_gans.runs.run import Run; (run := Run('runs/cats')).lock(); print(flush=True); input()"
+    hold = "from pl_gans.runs.run import Run; (run := Run('runs/cats')).lock(); input('\\n')"
     job = start("-c", hold, stdin=subprocess.PIPE)
     job.stdout.readline()
     assert "Another job is training" in refusal(capsys, photos, 2, "--name=cats", "--resume")

@@ -167,16 +167,15 @@ class AttnGANModule(CaptionModule):
         outputs = {"real": batch["image"], "fake": drawing.images[-1]}
 
         with self.updating("discriminator") as minimize:
+            detached = outputs | {"fake": outputs["fake"].detach()}
             for discriminator, real, fake in zip(self.discriminator, reals, fakes):
                 real_logits = discriminator(real, texts)
                 fake_logits = discriminator([image.detach() for image in fake], fake_texts)
-                minimize(adversarial=variant.loss(real_logits, fake_logits, wrong))
-                self.track_logits(real_logits[0], fake_logits[0])
-            minimize(
-                **self.extra_losses(
-                    "discriminator", batch, outputs | {"fake": outputs["fake"].detach()}
+                extra = (
+                    self.extra_losses("discriminator", batch, detached) if fake is fakes[-1] else {}
                 )
-            )
+                minimize(adversarial=variant.loss(real_logits, fake_logits, wrong), **extra)
+                self.track_logits(real_logits[0], fake_logits[0])
 
         with self.updating("generator") as minimize:
             verdicts = (
