@@ -1,10 +1,10 @@
 """The DataModule for few-shot font generation."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -13,6 +13,7 @@ from pl_gans.cache import Item, cached, entry_path
 from pl_gans.data.base import BaseDataModule
 from pl_gans.data.episodes import EvaluationEpisodes, Font, TrainingEpisodes
 from pl_gans.data.tables import Table
+from pl_gans.data.typefaces import typefaces
 from pl_gans.errors import InputError, require_at_least, require_share
 from pl_gans.files import stamp
 from pl_gans.media.glyphs import (
@@ -26,12 +27,21 @@ from pl_gans.media.reading import READABLE
 from pl_gans.media.scanning import find_files
 from pl_gans.media.scripts import Script, load_script
 from pl_gans.media.store import Reading
+from pl_gans.messages import listed
 from pl_gans.randomness import stream
 from pl_gans.transforms import ImageSize, as_size
 
-# A font's name, its path, its glyphs, and the place among them of each character.
-_Glyphs = tuple[str, Path, Any, dict[str, int]]
 COMMON_KOREAN = 2350
+
+
+class _Glyphs(NamedTuple):
+    """A font as it was found. `places` gives each character's row in `glyphs`."""
+
+    name: str
+    family: str
+    path: Path
+    glyphs: Any
+    places: dict[str, int]
 
 
 @dataclass(eq=False)
@@ -46,23 +56,29 @@ class FontDataModule(BaseDataModule):
     Args:
         batch_size: Episodes per device.
         image_size: The side of a glyph.
-        script: "korean", "thai", or a JSON file of {character: [a component for each slot]}.
+        script: "korean", "thai", or a JSON file of {character: [a component for each slot]}. By
+            default that of a trained model, or else "korean".
         max_characters: The most characters to draw from font files; common ones come first.
         targets: Per episode.
         held_out: The share of the fonts, and of the characters, that training never sees.
         episodes_per_epoch: The length of an epoch.
         validation_episodes: For each of the three evaluation splits.
+        by_typeface: Read every named instance of a variable font, and hold out all cuts of a
+            typeface together. By default it is on, unless a run began without it.
     """
 
     batch_size: int = 12
     image_size: ImageSize = 128
     _: KW_ONLY
-    script: str | Path = "korean"
+    script: str | Path | None = None
     max_characters: int = 2448
     targets: int = 2
     held_out: float = 0.1
     episodes_per_epoch: int = 12_000
     validation_episodes: int = 256
+    by_typeface: bool | None = None
+
+    layouts = ("font-files", "glyph-folders", "mixed")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,18 +92,24 @@ class FontDataModule(BaseDataModule):
             validation_episodes=self.validation_episodes,
         )
         require_share(held_out=self.held_out)
+        self._script: Any = self.script or "korean"
+        self._by_typeface = self.by_typeface is not False
+
+    def follow(self, trained: Mapping[str, Any]) -> None:
+        before, module = (self._script, self._by_typeface), self._module()
+        if self.script is None and module and module.facts:
+            self._script = module.facts["script"]
+        if self.by_typeface is None:
+            self._by_typeface = trained.get("by_typeface", not trained)
+        if before != (self._script, self._by_typeface):
+            self._splits = None
 
     @property
     def image_shapes(self) -> dict[str, tuple[int, int, int]]:
         return dict.fromkeys(("references", "targets"), (1, self.side, self.side))
 
     def read(self) -> dict[str, Any]:
-        script, files = load_script(self.script), find_files(self.folder, FONT_SUFFIXES)
-        found = list(self._from_files(files, script))
-        pictures = find_files(self.folder, tuple(READABLE))
-        # Font packages come with specimen pictures, which are no glyphs.
-        if not files or any(named_character(name, script) for name in pictures):
-            found += self._from_images(script)
+        found = self._find(script := load_script(self._script))
         present = [item for item in script.addresses if any(item in places for *_, places in found)]
         # Whatever shows a component must stay, or no glyph could teach it.
         unseen = self._held_out(present).difference(script.cover(among=present))
@@ -95,7 +117,7 @@ class FontDataModule(BaseDataModule):
         numbers = {character: number for number, character in enumerate(characters)}
 
         usable = {}
-        for name, path, glyphs, places in found:
+        for name, _, path, glyphs, places in found:
             labels = np.array([numbers.get(item, -1) for item in places], int)
             font = Font(
                 name, glyphs, np.array([*places.values()], int), labels, script.table(places)
@@ -114,7 +136,11 @@ class FontDataModule(BaseDataModule):
                 )
         self.check_files(enough=bool(usable))
 
-        strangers = self._held_out(list(usable))
+        groups = {item.name: item.name for item in found if item.name in usable}
+        if self._by_typeface:
+            groups = typefaces({item.name: item.family for item in found if item.name in usable})
+        held_groups = self._held_out(list(dict.fromkeys(groups.values())))
+        strangers = [name for name in usable if groups[name] in held_groups]
         trained = [parts for name, parts in usable.items() if name not in strangers]
         others = [usable[name] for name in usable if name in strangers]
         kinds = {
@@ -126,7 +152,9 @@ class FontDataModule(BaseDataModule):
                 (seen, rest) for seen, rest, _ in others if rest.places.size
             ],
         }
-        if not len(held := EvaluationEpisodes(kinds, self.validation_episodes)):
+        held = EvaluationEpisodes(kinds, self.validation_episodes)
+        self._holds_out, self._strangers, self._unseen = bool(len(held)), strangers, unseen
+        if not self._holds_out:  # For previews. A fit does not score them.
             kinds = {"seen_font_seen_character": [(seen, seen) for seen, _, _ in trained]}
             held = EvaluationEpisodes(kinds, self.validation_episodes)
         fonts, _, spares = map(list, zip(*trained))
@@ -138,6 +166,42 @@ class FontDataModule(BaseDataModule):
         train = TrainingEpisodes(fonts, spares, self.targets, self.episodes_per_epoch)
         return {"train": train, "val": held, "test": held}
 
+    def holds_out(self, split: str) -> bool:
+        return self.splits[split] is not self.splits["train"] and self._holds_out
+
+    def count(self, split: str) -> str:
+        items: Any = self.splits[split]
+        if split == "train":
+            glyphs = sum(len(font.places) for font in items.fonts)
+            return f"{glyphs:,} glyphs of {len(items.fonts):,} fonts"
+        return f"{len(items) * len(items.episodes):,} episodes"
+
+    def remarks(self) -> list[str]:
+        facts = self.facts
+        script = facts["script"] if isinstance(facts["script"], str) else "your own"
+        return [
+            f"Script: {script}, with {len(facts['characters']):,} characters to train on and "
+            f"{len(self._unseen):,} held out.",
+            f"Training fonts: {listed(facts['fonts'], 6)}.",
+            f"Held-out fonts: {listed(self._strangers, 6) or 'none'}.",
+        ]
+
+    def _find(self, script: Script) -> list[_Glyphs]:
+        files = find_files(self.folder, FONT_SUFFIXES)
+        if self.layout is None:
+            # Font packages come with specimen pictures, which are no glyphs.
+            pictures = find_files(self.folder, tuple(READABLE))
+            named = any(named_character(name, script) for name in pictures)
+            self.found_layout = "glyph-folders" if not files else "mixed" if named else "font-files"
+        found: list[_Glyphs] = []
+        if self.found_layout != "glyph-folders":
+            if not files:
+                raise InputError(f"{self.folder} has no font files: {' '.join(FONT_SUFFIXES)}.")
+            found += self._from_files(files, script)
+        if self.found_layout != "font-files":
+            found += self._from_images(script)
+        return found
+
     def _held_out(self, names: list[str]) -> set[str]:
         rest, part = Table(names, {}).hold_out(self.held_out, fewest=3, least=1)
         return set() if rest is part else set(part.names)
@@ -147,7 +211,7 @@ class FontDataModule(BaseDataModule):
         order = stream(0, "characters").permutation(len(everything))
         mixed = [everything[index] for index in sorted(order, key=lambda index: index >= common)]
         wanted = list(dict.fromkeys([*script.cover(), *mixed]))[: self.max_characters]
-        yield from self._drawn(files, wanted) if files else ()
+        return self._drawn(files, wanted)
 
     def _drawn(self, files: list[str], wanted: list[str]) -> Iterator[_Glyphs]:
         """From one cache file that all ranks map."""
@@ -155,13 +219,19 @@ class FontDataModule(BaseDataModule):
         def draw(file: str) -> Item | str:
             path = self.folder / file
             try:
-                drawn = [render(face, wanted, self.side) for face in read_faces(path)]
+                faces = read_faces(path, self._by_typeface)
+                drawn = [render(face, wanted, self.side) for face in faces]
             except InputError as error:
                 if not str(error).startswith(str(path)):
                     raise
                 return str(error).removeprefix(f"{path} ")
             characters, glyphs = zip(*drawn)
-            return Item(np.concatenate(glyphs), characters)
+            several = faces[-1].number > 0
+            notes = [
+                (f"#{face.number}" if several else "", face.style, face.family, inked)
+                for face, inked in zip(faces, characters)
+            ]
+            return Item(np.concatenate(glyphs), notes)
 
         def draw_all(missing: list[str]) -> Iterator[Item | str]:
             quiet = not self.shows_progress
@@ -173,7 +243,8 @@ class FontDataModule(BaseDataModule):
             file: stamp(path) + (stamp(listing) if listing.exists() else "")
             for file, path, listing in zip(files, paths, listings)
         }
-        place = entry_path("glyphs", [source, self.side, wanted], self.cache_dir)
+        key = [source, self.side, wanted, self._by_typeface]
+        place = entry_path("glyphs", key, self.cache_dir)
         entry, broken = cached(place, source, stamps, draw_all)
         self._entries.append(entry)
         shape = entry.size // self.side**2, 1, self.side, self.side
@@ -184,9 +255,10 @@ class FontDataModule(BaseDataModule):
                 continue
             _, start, _, faces = entry.index[file]
             first = start // self.side**2
-            for number, characters in enumerate(faces):
-                name = f"{file}#{number}" if len(faces) > 1 else file
-                yield name, path, glyphs, {item: at for at, item in enumerate(characters, first)}
+            for number, style, family, characters in faces:
+                name = f"{file}{number} {style}" if style else file + number
+                places = {item: at for at, item in enumerate(characters, first)}
+                yield _Glyphs(name, family, path, glyphs, places)
                 first += len(characters)
 
     def _from_images(self, script: Script) -> Iterator[_Glyphs]:
@@ -202,10 +274,12 @@ class FontDataModule(BaseDataModule):
                     )
                 elif darkest <= BLANK_ABOVE:
                     fonts[Path(name).parent.as_posix()][character] = place
-        return ((name, self.folder / name, store, places) for name, places in fonts.items())
+        for name, places in fonts.items():
+            yield _Glyphs(name, name, self.folder / name, store, places)
 
     def training_names(self) -> list[str]:
         return self.facts["fonts"]
 
     def settings(self) -> dict[str, Any]:
-        return {"targets": self.targets, "episodes_per_epoch": self.episodes_per_epoch}
+        names = "targets", "episodes_per_epoch", "max_characters", "held_out"
+        return {name: getattr(self, name) for name in names} | {"by_typeface": self._by_typeface}

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, features
@@ -19,15 +20,42 @@ BLANK_ABOVE = 240
 
 
 class Face(NamedTuple):
-    """One font of a file, and the characters that its tables claim."""
+    """One font of a file, and the characters that its tables claim.
+
+    A named instance of a variable font also has a `style`, and a `location` on each axis.
+    """
 
     path: Path
     number: int
     claimed: frozenset[str]
+    family: str
+    style: str = ""
+    location: tuple[float, ...] = ()
 
 
-def read_faces(path: Path) -> list[Face]:
-    """The fonts of a file. A `.txt` file of the same name beside it limits their characters."""
+def _faces(font: Any, path: Path, number: int, instances: bool) -> list[Face]:
+    maps = [table.cmap for table in font["cmap"].tables if table.isUnicode()]
+    names, claimed = font.get("name"), frozenset(chr(code) for cmap in maps for code in cmap)
+    face = Face(path, number, claimed, (names and names.getBestFamilyName()) or path.stem)
+    if not (instances and "fvar" in font):
+        return [face]
+    axes = [axis.axisTag for axis in font["fvar"].axes]
+    styles = {
+        tuple(item.coordinates[axis] for axis in axes): names.getDebugName(item.subfamilyNameID)
+        for item in font["fvar"].instances
+    }
+    uses = Counter(styles.values())
+    return [
+        face._replace(style=style if style and uses[style] == 1 else str(place), location=place)
+        for place, style in styles.items()
+    ] or [face]
+
+
+def read_faces(path: Path, instances: bool = True) -> list[Face]:
+    """The fonts of a file. A `.txt` file of the same name beside it limits their characters.
+
+    A variable font gives each of its named `instances`, or else its default alone.
+    """
     try:
         from fontTools.ttLib import TTCollection, TTFont
     except ImportError:
@@ -38,15 +66,17 @@ def read_faces(path: Path) -> list[Face]:
             collection = file.read(4) == b"ttcf"
             file.seek(0)
             fonts = TTCollection(file, lazy=True).fonts if collection else [TTFont(file, lazy=True)]
-            tables = [
-                [table.cmap for table in font["cmap"].tables if table.isUnicode()] for font in fonts
+            faces = [
+                face
+                for number, font in enumerate(fonts)
+                for face in _faces(font, path, number, instances)
             ]
-            claims = [frozenset(chr(code) for cmap in maps for code in cmap) for maps in tables]
         except Exception as error:  # Damaged bytes surface as nearly any type.
             raise InputError(f"{path} is not a readable font ({error}).") from error
     if (listing := path.with_suffix(".txt")).is_file():
-        claims = [claim & set(unicodedata.normalize("NFC", read_text(listing))) for claim in claims]
-    return [Face(path, number, claim) for number, claim in enumerate(claims)]
+        listed = set(unicodedata.normalize("NFC", read_text(listing)))
+        return [face._replace(claimed=face.claimed & listed) for face in faces]
+    return faces
 
 
 def render(face: Face, characters: Sequence[str], side: int) -> tuple[list[str], np.ndarray]:
@@ -64,6 +94,8 @@ def render(face: Face, characters: Sequence[str], side: int) -> tuple[list[str],
     inks = {}
     try:
         font = ImageFont.truetype(face.path, 2 * side, face.number, layout_engine=engine)
+        if face.location:
+            font.set_variation_by_axes(list(face.location))
         for character in characters:
             canvas = Image.new("L", (6 * side, 6 * side))
             ImageDraw.Draw(canvas).text((3 * side, 3 * side), character, 255, font, "mm")

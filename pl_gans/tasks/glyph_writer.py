@@ -90,7 +90,7 @@ class GlyphWriter(Task):
                 str(key): read_image(path / name, 1, side, "pad") for name, key in names.items()
             }
         else:
-            face = read_faces(path)[0]
+            face = read_faces(path, instances=False)[0]
             claimed = [item for item in script.addresses if face.claimed.issuperset(item)]
             measured = dict.fromkeys([*script.cover(among=claimed), *claimed[:MEASURED_GLYPHS]])
             characters, images = render(face, list(measured), side)

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from fontTools.fontBuilder import FontBuilder
-from fontTools.pens.ttGlyphPen import TTGlyphPen
 from fontTools.ttLib import TTCollection
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,6 +21,7 @@ from pl_gans.media.scripts import covering_characters, load_script
 from pl_gans.models.dmfont import networks
 from pl_gans.transforms import to_float
 from tests.drawn import SYLLABLES, glyph, write
+from tests.drawn_fonts import build_font
 from tests.families import FAMILIES
 from tests.routing import TABLE, moved_by
 from tests.support import (
@@ -39,28 +38,6 @@ from tests.support import (
 )
 
 FAMILY = FAMILIES["dmfont"]
-
-
-def build_font(weight, blank=""):
-    """The drawn syllables as outlines. Those in `blank` are claimed but have none."""
-    builder, outlines = FontBuilder(1000), {".notdef": TTGlyphPen(None).glyph()}
-    for syllable, place in SYLLABLES.items():
-        pen = TTGlyphPen(None)
-        for row, column in enumerate(() if syllable in blank else place):
-            left, top, right = 300 * column, 300 * row, 300 * column + 50 * weight
-            pen.moveTo((left, top))
-            for corner in ((left, top + 200), (right, top + 200), (right, top)):
-                pen.lineTo(corner)
-            pen.closePath()
-        outlines[f"uni{ord(syllable):X}"] = pen.glyph()
-    builder.setupGlyphOrder(list(outlines))
-    builder.setupCharacterMap({ord(syllable): f"uni{ord(syllable):X}" for syllable in SYLLABLES})
-    builder.setupGlyf(outlines)
-    builder.setupHorizontalMetrics(dict.fromkeys(outlines, (1000, 0)))
-    builder.setupHorizontalHeader(ascent=900, descent=-100)
-    builder.setupNameTable({"familyName": "Bars", "styleName": "Regular"})
-    builder.setupPost()
-    return builder.font
 
 
 def fonts(root, **options):
