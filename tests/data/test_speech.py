@@ -1,6 +1,8 @@
 """Recordings, their features and the scores of speech."""
 
+import gc
 import math
+import os
 import sys
 from pathlib import Path
 
@@ -74,11 +76,11 @@ def test_features_are_computed_once_and_again_after_a_change(monkeypatch):
         patch.setattr(recordings, "read_audio", pytest.fail)
         assert speech("set").facts == first
     record(Path("set/a/0.wav"), say(0, 110, 0.3))
-    assert speech("set").facts != first and len(list(Path("cache").rglob("*.frames"))) == 1
+    assert speech("set").facts != first and len(list(Path("cache").rglob("*.plcache"))) == 1
 
 
 def test_statistics_are_the_training_splits_and_both_speakers_hold_out_the_same(photos):
-    data = FAMILIES["cyclegan-vc2"].data(photos)
+    data = FAMILIES["cyclegan-vc2"].data(photos, parallel=True)
     names = [name.split("/") for name in data.training_names()]
     assert len(names) == 12 and len({name for _, name in names}) == 6 and data.facts["parallel"]
     paths = [data.folder / "high" / name for speaker, name in names if speaker == "high"]
@@ -95,11 +97,54 @@ def test_whole_speakers_are_held_out_from_ten_up_or_by_a_folder():
     assert len(speech("train", held_out=0.1).facts["speakers"]) == 9
     record(Path("Test/stranger/a.wav"), say(0, 300, 1.0, 0.1))
     data = speech(".")
-    (item,) = next(iter(data.val_dataloader()))["conversions"]
-    assert len(data.facts["speakers"]) == 10 and (item["source"], item["seen"]) == (
-        "stranger",
-        False,
-    )
+    (item,) = next(iter(data.test_dataloader()))["conversions"]
+    assert len(data.facts["speakers"]) == 10 and not data.holds_out("val")
+    assert (item["source"], item["seen"]) == ("stranger", False)
+
+
+def held_out_files(data, split):
+    items = data.first_batch(split, 100)["conversions"]
+    return {item["file"].relative_to(data.folder).as_posix() for item in items}
+
+
+def test_the_folders_of_vcc2018_are_splits_and_not_speakers():
+    for speaker in ("VCC2SF1", "VCC2TM1"):
+        for index in range(4):
+            record(Path(f"set/vcc2018_training/{speaker}/1000{index}.wav"), say(index, 110, 1, 0.1))
+        record(Path(f"set/vcc2018_evaluation/{speaker}/30001.wav"), say(9, 110, 1, 0.1))
+    data = speech("set", held_out=0.25)
+    assert list(data.facts["speakers"]) == ["VCC2SF1", "VCC2TM1"]
+    assert held_out_files(data, "test") == {
+        f"vcc2018_evaluation/{speaker}/30001.wav" for speaker in data.facts["speakers"]
+    }
+    validated = {name.removeprefix("vcc2018_training/") for name in held_out_files(data, "val")}
+    assert len(validated) == 2 and len(validated | {*data.training_names()}) == 8
+
+
+@pytest.mark.parametrize("pattern", ["p225_{:03d}_mic{}.flac", "ch{1}/{0}.wav"])
+def test_two_microphones_of_one_utterance_stay_on_one_side(pattern):
+    takes = [{f"p225/{pattern.format(index, mic)}" for mic in (1, 2)} for index in range(10)]
+    for index, names in enumerate(takes):
+        for name in names:
+            record(Path("set", name), say(index, 110, 1, 0.1))
+    data = speech("set", held_out=0.3, speakers=["p225"])
+    trained, held = set(data.training_names()), held_out_files(data, "val")
+    assert (len(trained), len(held)) == (14, 6)
+    assert all(names <= trained or names <= held for names in takes)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="It counts the entries of /dev/fd.")
+def test_open_files_do_not_grow_with_the_speakers():
+    kept, opened = [], []
+    for count in (1, 2, 40):  # The first also loads the libraries.
+        for speaker in range(count):
+            record(Path(f"{count}/{speaker}/a.wav"), say(0, 110, 1, 0.1))
+        gc.collect()
+        before = len(os.listdir("/dev/fd"))
+        kept.append(data := speech(str(count)))
+        assert len(data.facts["speakers"]) == count
+        opened.append(len(os.listdir("/dev/fd")) - before)
+    assert opened[2] <= opened[1] <= 2
 
 
 @given(st.integers(0, 10**6), st.integers(1, 400))
@@ -181,7 +226,7 @@ def test_without_the_extra_images_work_and_speech_says_what_to_install(monkeypat
         "import sys, lightning\n"
         "sys.modules.update(librosa=None, soundfile=None, pyworld=None, fontTools=None)\n"
         "from pl_gans import *\n"
-        "import pl_gans.callbacks, pl_gans.cli.generate"
+        "import pl_gans.callbacks, pl_gans.cli.task_commands"
     )
     finish(start("-c", program))
 

@@ -1,5 +1,6 @@
 import copy
 import math
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -108,8 +109,7 @@ def test_identity_passes_end_and_each_rate_falls_from_its_own_base(photos):
     )
     assert seen == [3, 6, 8, 10]
     for step, share in ((199_999, 1), (300_000, 0.5), (400_000, 0)):
-        for updater in model.optimizer_set.updaters.values():
-            updater.follow_schedule(step, 0)
+        model.optimizer_set.follow_schedules(step, 0, 400_000)
         rates = [
             item.optimizer.param_groups[0]["lr"] for item in model.optimizer_set.updaters.values()
         ]
@@ -157,7 +157,7 @@ def test_convert_keeps_any_length_and_silence(models, preset, length, rate):
 
 def test_statistics_and_pitch_move_from_the_source_to_the_target(models):
     model = copy.deepcopy(models["cyclegan-vc2"])
-    model.averaged_generator = torch.nn.ModuleDict({key: torch.nn.Identity() for key in "ab"})
+    model.averaged_generator.update({key: torch.nn.PReLU(init=1) for key in "ab"})  # Identities.
     means = [torch.tensor(part["mean"])[None, :, None] for part in model.facts["statistics"]]
     torch.testing.assert_close(model(means[0]), means[1])
     torch.testing.assert_close(model(means[1], to="deep"), means[0])
@@ -244,6 +244,20 @@ def test_a_loaded_adain_trains_on_other_speakers_with_its_own_statistics(models,
     assert_identical(model.standardizer.mean, models["adain-vc"].standardizer.mean)
 
 
+@pytest.mark.parametrize("preset", PRESETS[1:])
+def test_a_run_resumes_with_its_own_statistics_after_a_recording_is_added(photos, preset):
+    family = FAMILIES[preset]
+    shutil.copytree(family.root(photos), "voices")
+    first, run = family.build(photos), trainer(2, enable_checkpointing=True)
+    run.fit(first, family.data("photos"))
+    for name in ("new", "newer"):
+        record(Path(f"voices/deep/{name}.wav"), say(20, 150, 0.8))
+    second, later = family.build(photos), trainer(4)
+    with pytest.warns(UserWarning, match="no longer an exact continuation"):
+        later.fit(second, family.data("photos"), ckpt_path=run.checkpoint_callback.last_model_path)
+    assert later.global_step == 4 and second.facts == first.facts
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("preset, steps", [("maskcyclegan-vc", 150), ("adain-vc", 200)])
 def test_it_learns_to_say_new_sentences_in_the_other_voice(preset, steps):
@@ -253,7 +267,7 @@ def test_it_learns_to_say_new_sentences_in_the_other_voice(preset, steps):
     fast = {"generator": {"lr": 3e-3}}
     options = {"width": 32, "kl_steps": 1000} if preset == "adain-vc" else {"width": 4}
     model = FAMILIES[preset].build(Path(), optimization=fast, **options)
-    data = pl_gans.SpeechDataModule("set", 4, 32, sample_rate=8000, bins=16)
+    data = pl_gans.SpeechDataModule("set", 4, 32, sample_rate=8000, bins=16, parallel=True)
     trainer(steps, limit_val_batches=0).fit(model, data)
     (scores,) = trainer().validate(model, data, verbose=False)
     assert scores["val/mcd"] < 0.7 * scores["val/mcd_unconverted"]
