@@ -8,7 +8,7 @@ install: $(READY)
 
 $(READY): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[audio,dev,fonts,onnx,wandb]"
+	$(BIN)/pip install --quiet --editable ".[audio,dev,fonts,onnx,wandb,world]"
 	touch $@
 
 demo: $(READY)

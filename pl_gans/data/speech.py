@@ -60,6 +60,8 @@ class SpeechDataModule(BaseDataModule):
     def __post_init__(self) -> None:
         super().__post_init__()
         audio_library("librosa")
+        if self.features == "world":
+            audio_library("pyworld")
         require_size(frames=self.frames)
         require_at_least(1, trim=self.trim)
         require_share(held_out=self.held_out)

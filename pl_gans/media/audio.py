@@ -33,9 +33,13 @@ def audio_library(name: str) -> Any:
             warnings.filterwarnings("ignore", "pkg_resources is deprecated")
             return import_module(name)
     except ImportError as error:
+        if name == "pyworld":
+            raise InputError(
+                f"WORLD features need the [world] extra ({error}), which takes a C++ compiler to "
+                'install: pip install pyworld "setuptools<81". Mel features do without it.'
+            ) from None
         raise InputError(
-            f"Speech needs the [audio] extra ({error}): "
-            'pip install librosa soundfile pyworld "setuptools<81"'
+            f"Speech needs the [audio] extra ({error}): pip install librosa soundfile"
         ) from None
 
 

@@ -231,6 +231,14 @@ def test_without_the_extra_images_work_and_speech_says_what_to_install(monkeypat
     finish(start("-c", program))
 
 
+def test_only_world_features_need_pyworld_and_they_name_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyworld", None)
+    record(Path("set/a/0.wav"), say(0, 220, 1.0))
+    assert speech("set").training_names() == ["a/0.wav"]
+    with pytest.raises(InputError, match=r"need the \[world\] extra.*pip install pyworld"):
+        speech("set", features="world", sample_rate=16_000)
+
+
 def test_a_long_mp3_is_read_as_one_piece():
     record(
         Path("long.mp3"),
