@@ -32,12 +32,18 @@ nav:
   - Guides:
       - Data: data.md
       - Speech: speech.md
-      - Training, resuming and clusters: training.md
+      - Training and resuming: training.md
       - Evaluation: evaluation.md
       - Using a trained model: using.md
+      - Devices: devices.md
       - Speed: speed.md
-      - Writing your own GAN: own-gan.md
+      - Results: results.md
       - Contributing: contributing.md
+  - How to:
+      - Use your own network or loss: own-parts.md
+      - Write your own GAN: own-gan.md
+      - Run a sweep: sweep.md
+      - Train on a cluster: cluster.md
   - Families:
       - FastGAN: fastgan.md
       - Projected GAN: projected-gan.md
@@ -54,6 +60,7 @@ nav:
       - AdaIN-VC: adain-vc.md
   - Reference:
       - Modules: api/modules.md
+      - Tasks: api/tasks.md
       - GANModule: api/core.md
       - DataModules: api/data.md
       - Callbacks: api/callbacks.md

@@ -5,7 +5,7 @@ import os
 
 import torch
 
-from benchmarks import data, families, ranks, training, using
+from benchmarks import data, families, operations, ranks, training, using
 from benchmarks.cases import CASES
 
 if __name__ == "__main__":
@@ -14,7 +14,7 @@ if __name__ == "__main__":
         "suite",
         nargs="?",
         default="training",
-        choices=("training", "families", "ranks", "data", "scale", "using"),
+        choices=("training", "families", "operations", "ranks", "data", "scale", "using"),
     )
     parser.add_argument(
         "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=("cpu", "cuda")
@@ -35,6 +35,8 @@ if __name__ == "__main__":
         )
     elif options.suite == "families":
         families.run(options.device, options.cases)
+    elif options.suite == "operations":
+        operations.run()
     elif options.suite == "ranks":
         ranks.run(options.device)
     elif options.suite == "using":

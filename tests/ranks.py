@@ -31,7 +31,7 @@ class Witness(L.Callback):
 
     def __init__(self, name):
         self.name = name
-        self.seen = {"latents": [], "images": [], "sent": [], "writes": []}
+        self.seen = {"latents": [], "images": [], "sent": [], "writes": [], "collectives": []}
 
     def on_train_start(self, run, model):
         def audit(event, arguments):
@@ -54,6 +54,11 @@ class Witness(L.Callback):
                 lambda _, inputs: self.seen["latents"].append(inputs[0])
             )
         )
+
+    def on_train_batch_start(self, run, *_):
+        # The process group numbers every collective, whoever has asked for it.
+        group = torch.distributed.group.WORLD
+        self.seen["collectives"].append(group._get_sequence_number_for_group())
 
     def on_train_batch_end(self, run, model, outputs, batch, index):
         self.seen["images"].append(next(filter(torch.is_tensor, batch.values())))
@@ -144,6 +149,10 @@ def mechanics():
 
     halves[2]["real"] = halves[2]["real"] * (torch.nan if rank else 1)
     two_ranks(6, "spoiled", **options).fit(ToyGAN(seed=0), loader(halves))
+
+    two_ranks(15, "counted", enable_checkpointing=True, **options).fit(
+        ToyGAN(seed=0), loader(toy_batches(15))
+    )
 
     for count in (1, 3, 5):
         root = draw_flowers(f"set-{count}", count) if rank == 0 else f"set-{count}"

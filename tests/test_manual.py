@@ -85,6 +85,8 @@ def examples(page, photos, checkpoint):
 
 def shrunk(words, photos):
     """A command with flags that make it quick and keep it from downloading."""
+    if words[0] == "fit" and "--resume" in words and not {"--preset", "--config"} & {*words}:
+        return words
     if words[0] == "fit":
         family = FAMILIES[words[words.index("--preset") + 1] if "--preset" in words else "fastgan"]
         sections = {
@@ -142,14 +144,20 @@ def test_the_configs_train(page, photos, examples, monkeypatch):
 
 
 def test_the_slurm_script_is_valid_shell():
-    (script,) = (block for block in blocks("docs/training.md", "bash") if "#SBATCH" in block)
+    (script,) = (block for block in blocks("docs/cluster.md", "bash") if "#SBATCH" in block)
     assert subprocess.run(["bash", "-n"], input=script, text=True).returncode == 0
 
 
 @pages_with(lambda page: blocks(page, "python"))
-def test_the_python_examples_run(page, examples):
+def test_the_python_examples_run(page, photos, examples):
     (example,) = blocks(page, "python")
-    smaller = {"50_000": "20", "(image_size=": "(width=2, image_size=", "256": "32", "=100": "=2"}
+    smaller = {
+        "50_000": "20",
+        "(image_size=": "(width=2, image_size=",
+        "256": "32",
+        "steps=100": "steps=2",
+    }
+    smaller['"dinov2"'] = f'"test_resnet", "{photos.parent / "resnet.safetensors"}"'
     for large, small in smaller.items():
         example = example.replace(large, small)
     exec(example, {"__name__": "example"})
@@ -182,4 +190,4 @@ def test_the_notebook_runs_and_shows_pictures(name, tmp_path):
 @pytest.mark.slow
 def test_the_manual_builds_without_warnings(tmp_path):
     finish(start("-m", "mkdocs", "build", "--site-dir", tmp_path / "site", cwd=REPOSITORY))
-    assert "Image i depends only on" in (tmp_path / "site/api/modules.html").read_text()
+    assert "Image i depends only on" in (tmp_path / "site/api/tasks.html").read_text()

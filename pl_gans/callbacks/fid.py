@@ -13,13 +13,15 @@ from pl_gans.callbacks.subjects import output_folder, task_of
 from pl_gans.core.examples import Examples
 from pl_gans.core.interruption import interruptible
 from pl_gans.core.lightning_compat import check_early_stopping
-from pl_gans.core.reporting import is_dry_run, is_final_step, iteration, publish
+from pl_gans.core.reporting import is_dry_run, is_final_step, iteration, planned_length, publish
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.metrics import Comparison, Evaluation, Evaluator, Extractor
 from pl_gans.metrics.evaluation import combined
 from pl_gans.metrics.scores import distance_name, score_names
 from pl_gans.randomness import seeded
 from pl_gans.runs.run import EVALUATIONS, Run
+
+FEWEST_IMAGES = 32
 
 
 def quality_metric(trainer: Any) -> str | None:
@@ -50,7 +52,7 @@ class FID(Callback):
         count: The number of generated images, or the most to translate.
         real_count: The most real images to use.
         time_share: Skip an evaluation that would bring their share of the run's time above this.
-            The final one always runs.
+            The final one always runs, so a run of fewer steps than `count` scores fewer images.
         batch_size: Images per pass of the extractor.
         seed: Chooses the generated images, which are the same ones each time.
         neighbors: Also write a grid of samples beside their nearest real images.
@@ -153,9 +155,16 @@ class FID(Callback):
                 f"FID does not apply to {type(module).__name__}. It needs a task that draws whole "
                 "images, or a method sample(count, seed)."
             )
-        few = self.batch_size + 1 if is_dry_run(trainer) else None
-        self._comparisons = task.comparisons(Examples(trainer), few or self.count, self.seed)
-        most = few or max(2, self.real_count // len(self._comparisons))
+        count, real_count, few = self.count, self.real_count, is_dry_run(trainer)
+        if few:
+            count = real_count = self.batch_size + 1
+        elif self.time_share is not None and trainer.state.fn == "fit":
+            # The final evaluation always runs, so in a short run it must be small.
+            affordable = max(FEWEST_IMAGES, int(planned_length(trainer)["step"]) or real_count)
+            if affordable < count:
+                count, real_count = affordable, min(real_count, affordable)
+        self._comparisons = task.comparisons(Examples(trainer), count, self.seed)
+        most = max(2, real_count // len(self._comparisons))
         options = self.batch_size, module.device, trainer.progress_bar_callback is not None
         with seeded(self.seed, "evaluation", device=module.device):
             self._evaluators = {

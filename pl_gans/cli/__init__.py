@@ -16,6 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Huge pages make a CPU's large tensors cheaper to touch. Torch reads this once, at import.
     if "torch" not in sys.modules and sys.platform == "linux":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        # Threads that spin while they wait lose their core to any busy neighbour.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # As under `python -m`, so that `--class my_module.Name` finds a file in the working folder.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())

@@ -29,6 +29,8 @@ from pl_gans.messages import say
 from pl_gans.runs.format import plain
 from pl_gans.runs.options import flatten
 
+# A run of fewer steps is a trial, and validates on no more batches than it trains on.
+TRIAL_STEPS = 50
 _ABOUT = (
     "Train, as in `pl-gans fit --preset fastgan --data.root photos/`. To list the options of a "
     "class: --model.help FastGANModule, or --data.help ImageFolderDataModule."
@@ -139,6 +141,8 @@ class GANCommandLine(LightningCLI):
             settings.accelerator, settings.strategy
         ):
             options["precision"] = "bf16-mixed"
+        if settings.limit_val_batches is None and 0 < settings.max_steps < TRIAL_STEPS:
+            options["limit_val_batches"] = settings.max_steps
         if settings.enable_model_summary is None:
             options["enable_model_summary"] = False
         # The module would add a `GracefulStop` in each rank, but not in spawned ranks' parent.

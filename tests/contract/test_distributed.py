@@ -1,11 +1,16 @@
 """What every family promises on two ranks."""
 
+import copy
+import inspect
 import socket
 from pathlib import Path
 
+import lightning as L
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy
+from torch import nn
 
 import pl_gans
 from pl_gans.callbacks import FID
@@ -120,6 +125,10 @@ def test_two_halves_equal_a_whole_batch_and_odd_cases_do_not_hang():
         first["metrics"]["skipped/discriminator"] == second["metrics"]["skipped/discriminator"] == 1
     )
 
+    # One all-reduce for each of two updates. A slow machine votes on stopping in more steps.
+    each_step = np.diff(witnessed("counted")[0]["collectives"])
+    assert each_step.min() == 2 and each_step.max() <= 3
+
     for count in (1, 3, 5):
         assert [rank["step"] for rank in witnessed(f"set-{count}")] == [2, 2]
     # Both ranks read one decoded copy of each set.
@@ -133,3 +142,37 @@ def test_strategies_that_cannot_work_are_refused_by_name(photos):
     sharded._accelerator_connector.strategy = FSDPStrategy()
     with pytest.raises(InputError, match="FSDPStrategy is not supported"):
         check_trainer(sharded)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_sync_batchnorm_finds_the_same_layers_at_the_start_and_on_resume(photos, name):
+    family, found = FAMILIES[name], []
+
+    class Converting(L.Callback):
+        """Looks where Lightning converts: after `setup`, and before the module moves."""
+
+        def on_fit_start(self, run, model):
+            assert self.layers == [name for name, _ in model.named_modules()]
+
+    for path in (None, "last"):
+        model, callback = family.build(photos), Converting()
+
+        def convert(model=model, callback=callback):
+            callback.layers = [name for name, _ in model.named_modules()]
+            twin = nn.SyncBatchNorm.convert_sync_batchnorm(
+                copy.deepcopy(nn.ModuleDict(dict(model.named_children())))
+            )
+            swapped = {
+                name for name, layer in twin.named_modules() if isinstance(layer, nn.SyncBatchNorm)
+            }
+            # A layer that takes more than its input would break.
+            assert all(
+                len(inspect.signature(model.get_submodule(name).forward).parameters) == 1
+                for name in swapped
+            )
+            found.append(swapped)
+
+        model.configure_model = convert
+        run = trainer(1, enable_checkpointing=True, callbacks=[callback], limit_val_batches=0)
+        run.fit(model, family.data(photos), ckpt_path=path)
+    assert found[0] == found[1]
