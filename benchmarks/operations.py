@@ -8,7 +8,6 @@ from benchmarks.measuring import heading, isolated, row
 from benchmarks.plain_families import make_plain
 from tests.drawn import draw_sets
 from tests.families import FAMILIES
-from tests.support import stop_at
 
 
 def count(photos):
@@ -20,10 +19,10 @@ def count(photos):
         counts = []
         for model in (family.build(photos), make_plain(family.build(photos))):
             steps = checks.recorded_steps(model)
-            run = backend.trainer(5, limit_val_batches=0, callbacks=[stop_at(4)])
+            run = backend.trainer(7, limit_val_batches=0)
             run.fit(model, family.data(photos))
             counts.append(
-                max((step.operations for step in steps[1:3]), key=lambda item: item.total())
+                max((step.operations for step in steps[4:6]), key=lambda item: item.total())
             )
         updates = sum(times for call, times in counts[0].items() if call.startswith("_fused_adam"))
         row(f"`{name}`", *(f"{item.total():,}" for item in counts), updates)

@@ -243,7 +243,7 @@ class GANModule(LightningModule):
             if not terms:
                 return
             first, *others = (term.float() for term in terms.values())
-            loss = torch.stack([first, *others]).sum() if others else first
+            loss = torch.stack([first, *others]).sum() if others[1:] else sum(others, first)
             no_sync = getattr(self.trainer.strategy, "block_backward_sync", nullcontext)
             # DDP would send the whole model's gradients; `Updater` sends only these.
             with no_sync(), torch.autocast(self.device.type, enabled=False):
@@ -262,9 +262,9 @@ class GANModule(LightningModule):
         """Log a scalar without waiting for it. Repeats add up; micro-batches are averaged."""
         self._log.add(name, value)
 
-    def track_logits(self, real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
+    def track_logits(self, real: Tensor, fake: Tensor) -> None:
         """Log the means of the discriminator's outputs, as `logits/real` and `logits/fake`."""
-        return self._log.add_logits(real, fake)
+        self._log.add_logits(real, fake)
 
     def prepare_batch(self, batch: Batch) -> Batch:
         """Check and convert a batch on the device, before the step sees it."""

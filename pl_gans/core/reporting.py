@@ -84,23 +84,19 @@ class StepLog:
         self._step[name] = self._step[name] + value if name in self._step else value
         return self._step[name]
 
-    def add_logits(self, real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns their means."""
-        first, second = (part.detach().mean(dtype=torch.float32) for part in (real, fake))
-        self._logits.append((first, second))
-        return first, second
+    def add_logits(self, real: Tensor, fake: Tensor) -> None:
+        self._logits.append((real.detach(), fake.detach()))
 
     def report(self, trainer: Trainer, updaters: Iterable[Updater], count: int, unit: str) -> None:
         """End a step, in which all ranks together have seen `count` items."""
         # A term that this step left out, such as a lazy penalty, keeps its latest value.
         values = self._latest = self._latest | self._step
-        for name, means in zip(("logits/real", "logits/fake"), zip(*self._logits)):
-            values[name] = torch.stack(means).mean() if means[1:] else means[0]
         for updater in updaters:
             values[f"skipped/{updater.name}"] = updater.skipped
             if updater.gradient_norm is not None:
                 values[f"gradient_norm/{updater.name}"] = updater.gradient_norm
-        self._step, self._logits, self._items = {}, [], self._items + count
+        logits, self._logits = self._logits, []
+        self._step, self._items = {}, self._items + count
         trainer.callback_metrics.update(values)
         interval, final = trainer.log_every_n_steps, is_final_step(trainer)  # type: ignore[attr-defined]
         log = interval and (trainer.global_step % interval == 0 or final)
@@ -108,6 +104,12 @@ class StepLog:
         display = due and trainer.progress_bar_callback
         if not (log or display):
             return
+        means = {
+            name: torch.stack([part.float().mean() for part in parts]).mean()
+            for name, parts in zip(("logits/real", "logits/fake"), zip(*logits))
+        }
+        trainer.callback_metrics.update(means)
+        values = values | means
         stacked = torch.stack([value.float().reshape(()) for value in values.values()])
         numbers = dict(zip(values, stacked.tolist()))  # One wait for all of them.
         if log:

@@ -23,5 +23,5 @@ def finite_buffers(networks: Iterable[nn.Module]) -> Iterator[None]:
     yield
     if before is not None:
         after = torch.cat(buffers)
-        kept = torch.where(after.isfinite(), after, before)
+        kept = torch.where(after.abs() < torch.inf, after, before)
         torch._foreach_copy_(buffers, kept.split([len(buffer) for buffer in buffers]))

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -53,10 +54,10 @@ class Updater:
             SharedNorms(networks) if shares_norms(self.parameters[0].device) else None
         )
         self.updates = 0
-        self.skipped = torch.zeros((), dtype=torch.long, device=self.parameters[0].device)
-        self._streak = self.skipped.clone()
+        self.skipped = torch.zeros((), dtype=torch.float32, device=self.parameters[0].device)
         self.gradient_norm: Tensor | None = None
-        self._steps = deque[int](maxlen=4 * STREAK_LIMIT)
+        # The step of each of the latest updates, and whether it was skipped.
+        self._latest = deque[tuple[int, Tensor]](maxlen=4 * STREAK_LIMIT)
         self._loss: Tensor | None = None
         self._finite_loss: Tensor | None = None
         self._terms: dict[str, Tensor] = {}
@@ -73,9 +74,9 @@ class Updater:
         if loss is None or not (gradients := self._gradients(fill=trainer.world_size > 1)):
             return False
         # A loss can be infinite while its gradients are not. This makes every rank see it.
-        poison = loss * 0
-        min(gradients, key=Tensor.numel).add_(poison)
+        min(gradients, key=Tensor.numel).add_(loss, alpha=0)
         scaler = getattr(trainer.precision_plugin, "scaler", None)
+        poison = loss * 0 if scaler else loss
         if trainer.world_size > 1:
             # Before unscaling, so that an overflow on one rank lowers the scale on all.
             statistics = [part for norm in self._norms for part in norm.buffers() if part.ndim]
@@ -92,22 +93,22 @@ class Updater:
         trainer.lightning_module.on_before_optimizer_step(self.optimizer)
 
         self.gradient_norm = self._clip(gradients)
-        broken = (self.gradient_norm * 0).isnan()  # In fewer operations than `isfinite`.
+        # 1 or 0, in fewer operations than `isfinite` takes.
+        broken = (self.gradient_norm * 0).nan_to_num_(1).float()
         if deviation := self.recipe.gradient_noise / micro_batches:
             with seeded(seed, f"{self.name} noise", self.updates, device=broken.device):
                 noise = [torch.randn_like(gradient) for gradient in gradients]
             torch._foreach_add_(gradients, noise, alpha=deviation)
         if self.optimizer.defaults.get("fused"):
             # GradScaler's way of asking a fused kernel to skip, decided on the device.
-            self.optimizer.found_inf = broken.float()  # type: ignore[attr-defined]
+            self.optimizer.found_inf = broken  # type: ignore[attr-defined]
             self.optimizer.step()
         elif not broken:
             self.optimizer.step()
         self.optimizer.zero_grad()
         self.updates += 1
-        self._steps.append(trainer.global_step)
+        self._latest.append((trainer.global_step, broken))
         self.skipped = self.skipped + broken
-        self._streak = (self._streak + 1) * broken
         return True
 
     def _gradients(self, fill: bool) -> list[Tensor]:
@@ -126,24 +127,31 @@ class Updater:
             torch._foreach_mul_(gradients, (limit / norms.clamp(min=limit)).unbind())
             norms = norms.clamp(max=limit)
         if limit := self.recipe.clip_norm:
-            nn.utils.clip_grads_with_norm_(self.parameters, limit, norms.norm())
+            nn.utils.clip_grads_with_norm_(self.parameters, limit, norms.norm(), foreach=True)
         return total
+
+    def _streak(self) -> int:
+        """How many of the latest updates in a row were skipped. This waits."""
+        if not (self._latest and self._latest[-1][1]):
+            return 0
+        flags = torch.stack([broken for _, broken in reversed(self._latest)]).tolist()
+        return len(list(takewhile(bool, flags)))
 
     def skipping_since(self) -> int | None:
         """The step after which every update was skipped, if the latest was. This waits.
 
         An overflow of float16 gradients under a finite loss is the scaler's normal work.
         """
-        streak = int(self._streak)
+        streak = self._streak()
         if not streak or (
             streak < STREAK_LIMIT and self._finite_loss is not None and self._finite_loss == 0
         ):
             return None
-        return self._steps[-min(streak, len(self._steps))]
+        return self._latest[-streak][0]
 
     def check_streak(self, step: int, limit: int) -> None:
         """Stop a run that no longer learns. This waits for the device."""
-        if (streak := int(self._streak)) < limit or self.skipping_since() is None:
+        if (streak := self._streak()) < limit or self.skipping_since() is None:
             return
         names = [name for name, value in self._terms.items() if not value.isfinite()]
         cause = ", ".join(names) if names else f"the gradient of {' + '.join(self._terms)}"

@@ -50,7 +50,7 @@ class InstanceNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels)) if affine else None
 
     def forward(self, features: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or features.device.type != "cpu":
             return F.instance_norm(features, weight=self.weight, bias=self.bias)
         count, channels, height, width = features.shape
         # Through a flat view, which gives the batch of one its usual stride. With another, torch's

@@ -10,7 +10,6 @@ import torch
 from torch.utils.data import DataLoader
 
 import pl_gans
-from benchmarks.plain_families import make_plain
 from pl_gans.callbacks import FID, SampleGrid
 from tests.devices import backend
 from tests.devices.hazards import UNREPEATABLE
@@ -82,13 +81,6 @@ def whole_life(photos, preset):
             {item.split()[0] for step in steps for item in step.hazards if UNREPEATABLE in item}
         ),
     }
-
-
-def plain_operations(photos, preset):
-    family = FAMILIES[preset]
-    steps = recorded_steps(model := make_plain(family.build(photos)))
-    backend.trainer(5, limit_val_batches=0, callbacks=[stop_at(3)]).fit(model, family.data(photos))
-    return max(step.operations.total() for step in steps[1:])
 
 
 def mixed_precision(photos, preset, precision):

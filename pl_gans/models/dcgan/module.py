@@ -112,9 +112,9 @@ class DCGANModule(GANModule):
             extra = self.extra_losses("discriminator", batch, {"real": real, "fake": fake.detach()})
             minimize(adversarial=self.loss.discriminator(*logits), **extra)
             minimize(**self.penalty(self.global_step, self.score, real, fake))
-        real_mean, fake_mean = self.track_logits(*logits)
+        self.track_logits(*logits)
         # Under the Wasserstein loss, this is the estimate of the distance.
-        self.track("score_gap", real_mean - fake_mean)
+        self.track("score_gap", (logits[0] - logits[1]).float().mean())
 
         if self.every(self.critic_steps):
             with self.updating("generator") as minimize:
