@@ -39,6 +39,7 @@ LIMITS = {
     "width": 4096, "latent_size": 8192, "blocks": 256, "levels": 12, "channels": 1024,
     "side": 16_384, "max_words": 1024, "history_size": 10_000, "batch_size": 65_536,
     "bins": 4096, "sample_rate": 384_000, "frames": 65_536, "radius": 1000, "grid_count": 4096,
+    "factors": 256, "pairs": 1024, "experts": 7, "max_components": 64, "references": 256,
 }
 # fmt: on
 

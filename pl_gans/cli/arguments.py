@@ -15,6 +15,7 @@ OWN_PARSERS = {
     "generate": ("task_commands:run", "write samples, or results for your inputs"),
     "interpolate": ("task_commands:run", "write a walk through latent space"),
     "project": ("task_commands:run", "find the latents of images"),
+    "sheet": ("task_commands:run", "write a page of the characters to write by hand for a font"),
     "import": ("using:import_model", "convert another project's checkpoint"),
 }
 MODEL = "a checkpoint, a run's folder, an exported folder or hf://user/name"

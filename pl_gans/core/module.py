@@ -273,7 +273,9 @@ class GANModule(LightningModule):
             self.check_image_shapes(shapes, "the training data")
             if not self._run.batch_size:
                 self.check_first_batch(batch)
-                self._run.note_first_batch(self.trainer, batch_length(batch))
+                # The loader's word counts, since a family's stages may differ in their batches.
+                size = getattr(self.trainer.train_dataloader, "batch_size", None)
+                self._run.note_first_batch(self.trainer, size or batch_length(batch))
         keys = batch.keys() & self.image_shapes
         return batch | {key: to_float(batch[key]).to(self.dtype) for key in keys}
 

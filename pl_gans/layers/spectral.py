@@ -177,7 +177,7 @@ class _Box(torch.autograd.Function):
         return F.avg_pool2d(gradient, 2, 1, 1 - context.padding), None
 
 
-def _box(maps: Tensor, padding: int) -> Tensor:
+def box_filter(maps: Tensor, padding: int) -> Tensor:
     """The mean of each 2 x 2 window, with a `padding` of 0 or 1."""
     if not maps.requires_grad:
         return F.avg_pool2d(maps, 2, 1, padding)
@@ -205,5 +205,5 @@ class SpectralUpsampling(SpectralLayer):
     def forward(self, features: Tensor) -> Tensor:
         kernel = self.kernel().permute(0, 3, 1, 2)
         if len(kernel) >= self.BOX_ON_OUTPUT_FROM:
-            return _box(convolve_transposed(features, kernel, self.bias, (2, 2)), 0)
-        return convolve_transposed(features, _box(kernel, 1), self.bias, (2, 2), (1, 1))
+            return box_filter(convolve_transposed(features, kernel, self.bias, (2, 2)), 0)
+        return convolve_transposed(features, box_filter(kernel, 1), self.bias, (2, 2), (1, 1))
