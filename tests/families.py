@@ -74,6 +74,7 @@ GLYPHS = Data(
     "glyphs",
     {"batch_size": 4, "image_size": 32, "episodes_per_epoch": 12, "validation_episodes": 4},
 )
+KOREAN = Data(pl_gans.FontDataModule, "glyphs", GLYPHS.options | {"script": "korean"})
 SPEECH = {"batch_size": 4, "frames": 24, "bins": 16}
 MEL = Data(pl_gans.SpeechDataModule, "voices", SPEECH | {"sample_rate": 8000})
 WORLD = Data(pl_gans.SpeechDataModule, "voices", SPEECH | {"features": "world"})
@@ -103,6 +104,11 @@ def draw(model):
 
 def write(model):
     return model.write("각난", dict(zip("간낙", pictures(2, 32, 32, 1))))
+
+
+def write_from_source(model):
+    references, sources = pictures(4, 32, 32, 1).split(2)
+    return model.write("각난", dict(zip("간낙", references)), dict(zip("각난", sources)))
 
 
 def convert(model, *references):
@@ -239,6 +245,25 @@ FAMILIES = {
         terms("adversarial feature pixel generated_classification", "adversarial")
         | {"generator/classification": {"generator", "classifier"}},
         write,
+        lacks=("fid", "onnx"),
+    ),
+    "lffont": Family(
+        pl_gans.LFFontModule,
+        SMALL | {"factors": 3, "pairs": 8, "pretraining_steps": 1},
+        KOREAN,
+        terms("adversarial feature pixel generated_classification consistency", "adversarial")
+        | {"generator/classification": {"generator", "classifier"}},
+        write_from_source,
+        lacks=("fid", "onnx"),
+    ),
+    "mxfont": Family(
+        pl_gans.MXFontModule,
+        SMALL | {"experts": 2, "max_components": 3, "references": 2},
+        KOREAN,
+        terms("adversarial feature pixel experts halves", "adversarial")
+        | terms("generated_font generated_component")
+        | {f"generator/{term}": {"generator", "classifier"} for term in ("font", "component")},
+        write_from_source,
         lacks=("fid", "onnx"),
     ),
     "cyclegan-vc2": Family(

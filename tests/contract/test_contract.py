@@ -265,7 +265,7 @@ def test_validate_test_and_predict_are_repeatable_and_change_nothing(family, pho
     results = torch.stack([item for batch in run.predict(model, data) for item in batch])
     assert results.dtype == torch.uint8 or "images" in family.lacks
     # An item of the fonts' test split is an episode from each of its three kinds.
-    count = len(data.splits["test"]) * (3 if model.family == "dmfont" else 1)
+    count = len(data.splits["test"]) * (3 if isinstance(data, pl_gans.FontDataModule) else 1)
     assert len(results.unique(dim=0)) == count
     assert_identical(model.state_dict(), before)
 

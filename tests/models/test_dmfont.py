@@ -19,6 +19,7 @@ from pl_gans.errors import InputError
 from pl_gans.media.reading import read_image
 from pl_gans.media.scripts import covering_characters, load_script
 from pl_gans.models.dmfont import networks
+from pl_gans.models.shared.glyph_networks import Classifier, Discriminator
 from pl_gans.transforms import to_float
 from tests.drawn import SYLLABLES, glyph, write
 from tests.drawn_fonts import build_font
@@ -58,8 +59,8 @@ def test_the_published_sizes():
         assert size_of(networks.Encoder(128, 32, 3)) == 11_449_713
         assert size_of(networks.PersistentMemory(128, 32, 68)) == 6_226_688
         assert size_of(networks.Decoder(128, 32, 3)) == 25_932_161
-        assert size_of(networks.Discriminator(32, 68, 2203)) == 40_762_496
-        assert size_of(networks.Classifier(32, 68)) == 8_426_052
+        assert size_of(Discriminator(32, 68, 2203, networks.DISCRIMINATOR_WIDTHS)) == 40_762_496
+        assert size_of(Classifier(32, 68)) == 8_426_052
 
 
 @pytest.mark.parametrize(
@@ -115,13 +116,13 @@ def test_a_step_equals_a_hand_written_one_with_a_dictionary_for_memory(photos, s
     descend(((1 - real_logits).relu() + (1 + fake_logits).relu()).mean(0).sum(), twin.discriminator)
     source = twin.generator if second_pass == "live" else twin.averaged_generator
     reread = copy.deepcopy(source["encoder"]).eval()(fake).main
-    generated = 0.1 * F.cross_entropy(twin.classifier(reread), wanted.flatten())
+    generated = 0.1 * F.cross_entropy(twin.classifier(reread).flatten(0, 1), wanted.flatten())
     reached = [*encoder.parameters(), *decoder.parameters()]
     extra = torch.autograd.grad(generated, reached, retain_graph=True)
     fake_logits, fake_maps = twin.discriminator(fake, *labels)
     loss = 0.1 * F.l1_loss(fake, real) - fake_logits.mean(0).sum()
     loss += sum(F.l1_loss(ours, theirs.detach()) for ours, theirs in zip(fake_maps, real_maps)) / 7
-    named = twin.classifier(written.main)
+    named = twin.classifier(written.main).flatten(0, 1)
     loss += 0.1 * F.cross_entropy(named, batch["reference_components"].flatten())
     descend(loss, twin.generator, twin.classifier)
     for part, gradient in zip(reached, extra):

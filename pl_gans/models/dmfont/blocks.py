@@ -1,90 +1,10 @@
-"""The pre-activation and attention blocks of DM-Font's networks."""
-
-from collections.abc import Callable
+"""The blocks that only DM-Font has."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pl_gans.layers import Norm, SpectralConvolution, SpectralUpsampling
-
-Convolution = Callable[[int, int, int], nn.Module]
-
-
-def plain(inputs: int, outputs: int, size: int) -> nn.Module:
-    layer = nn.Conv2d(inputs, outputs, size, padding=size // 2)
-    nn.init.kaiming_normal_(layer.weight)
-    nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
-    return layer
-
-
-def spectral(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
-    layer = SpectralConvolution(inputs, outputs, size, stride, size // 2).with_bias()
-    bound = (12 / ((inputs + outputs) * size**2)) ** 0.5  # Xavier's, with a gain of the root of 2.
-    nn.init.uniform_(layer.weight, -bound, bound)
-    return layer
-
-
-def block(
-    inputs: int,
-    outputs: int,
-    norm: Norm | None = None,
-    resize: str | None = None,
-    dropout: float = 0,
-    convolution: Convolution = plain,
-) -> nn.Sequential:
-    """Norm, ReLU and a 3 x 3 convolution, with the map doubled ("up") or halved ("down")."""
-    layers = nn.Sequential(*([norm(inputs)] if norm else []), nn.ReLU(inplace=bool(norm)))
-    if dropout:
-        layers.append(nn.Dropout2d(dropout))
-    if resize == "up":
-        doubling = SpectralUpsampling(inputs, outputs).unnormalized().with_bias()
-        nn.init.normal_(doubling.weight, 0, (2 / 9 / inputs) ** 0.5)
-        return layers.append(doubling)
-    layers.append(convolution(inputs, outputs, 3))
-    return layers.append(nn.AvgPool2d(2)) if resize == "down" else layers
-
-
-class ResidualBlock(nn.Module):
-    def __init__(
-        self,
-        inputs: int,
-        outputs: int,
-        norm: Norm | None = None,
-        halve: bool = False,
-        dropout: float = 0,
-        convolution: Convolution = plain,
-    ) -> None:
-        super().__init__()
-        self.first = block(inputs, outputs, norm, None, dropout, convolution)
-        self.second = block(outputs, outputs, norm, "down" if halve else None, dropout, convolution)
-        # Pooling commutes with the 1 x 1 convolution, and is cheaper before it.
-        self.shortcut = nn.Sequential(*[nn.AvgPool2d(2)] * halve)
-        if halve or inputs != outputs:
-            self.shortcut.append(convolution(inputs, outputs, 1))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.shortcut(features) + self.second(self.first(features))
-
-
-def _rows(features: Tensor) -> Tensor:
-    """N x C x H x W as N x HW x C."""
-    return features.permute(0, 2, 3, 1).flatten(1, 2)
-
-
-class GlobalContext(nn.Module):
-    """Adds one vector, from an attention-pooled summary, at every position."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        hidden = max(1, width // 4)
-        self.weigh = plain(width, 1, 1)
-        self.mix = nn.Sequential(
-            nn.Linear(width, hidden), nn.LayerNorm(hidden), nn.ReLU(), nn.Linear(hidden, width)
-        )
-
-    def forward(self, features: Tensor) -> Tensor:
-        summary = _rows(self.weigh(features)).softmax(1).mT @ _rows(features)
-        return features + self.mix(summary[:, 0])[:, :, None, None].to(features.dtype)
+from pl_gans.models.shared.glyph_blocks import as_rows, block, plain
 
 
 class SelfAttention(nn.Module):
@@ -110,16 +30,22 @@ class SelfAttention(nn.Module):
         count, width, side, _ = features.shape
         normalised = self.norm(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         maps = self.query(normalised), self.key(features), self.value(features)
-        query, key, value = (_rows(part).unflatten(2, (2, -1)).transpose(1, 2) for part in maps)
-        scores = query @ key.mT
+        query, key, value = (as_rows(part).unflatten(2, (2, -1)).transpose(1, 2) for part in maps)
         if self.offsets is not None:
             places = torch.arange(side, device=features.device)
             down, across = self.offsets[:, places - places[:, None] + side - 1]
             grid = query.unflatten(2, (side, side))
             by_row = torch.einsum("nhyxc,yvc->nhyxv", grid, down)
             by_column = torch.einsum("nhyxc,xuc->nhyxu", grid, across)
-            scores = scores + (by_row[..., None] + by_column[..., None, :]).reshape(scores.shape)
-        mixed = (scores * (width / 2) ** -0.5).softmax(3) @ value
+            # As further channels, which meet one-hot codes of each key's row and column.
+            codes = torch.eye(side, device=key.device, dtype=key.dtype)
+            codes = torch.cat([codes.repeat_interleave(side, 0), codes.repeat(side, 1)], 1)
+            query = torch.cat([query, by_row.flatten(2, 3), by_column.flatten(2, 3)], 3)
+            key = torch.cat([key, codes.expand(count, 2, -1, -1)], 3)
+        # The fused kernels never hold the table of all scores, but need equal channel counts.
+        channels = max(query.shape[3], value.shape[3])
+        parts = (F.pad(part, (0, channels - part.shape[3])) for part in (query, key, value))
+        mixed = F.scaled_dot_product_attention(*parts, scale=(width / 2) ** -0.5)[..., : width // 2]
         return features + self.mix(
             mixed.transpose(1, 2).reshape(count, side, side, -1).permute(0, 3, 1, 2)
         )

@@ -3,28 +3,16 @@
 Component features are channels-last and have a slot axis: N x T x H x W x C.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
-from pl_gans.layers import InstanceNorm, SpectralConvolution, prepare_convolutions
-from pl_gans.models.dmfont.blocks import (
-    GlobalContext,
-    Hourglass,
-    ResidualBlock,
-    SelfAttention,
-    block,
-    plain,
-    spectral,
-)
+from pl_gans.layers import InstanceNorm, prepare_convolutions
+from pl_gans.models.dmfont.blocks import Hourglass, SelfAttention
+from pl_gans.models.shared.glyph_blocks import GlobalContext, ResidualBlock, block, plain
+from pl_gans.models.shared.glyph_networks import Features
 
-
-class Components(NamedTuple):
-    """The features of each slot, at an eighth (`main`) and a quarter (`skip`) of the size."""
-
-    main: Tensor
-    skip: Tensor
+# The discriminator's channels, in multiples of the width.
+DISCRIMINATOR_WIDTHS = (1, 2, 4, 8, 16, 32, 32)
 
 
 class Encoder(nn.Module):
@@ -54,11 +42,11 @@ class Encoder(nn.Module):
         )
         prepare_convolutions(self)
 
-    def forward(self, glyphs: Tensor) -> Components:
+    def forward(self, glyphs: Tensor) -> Features:
         shared = self.trunk(glyphs).contiguous(memory_format=torch.channels_last)
         skips = [head(shared) for head in self.skip_heads]
         mains = [head(skip) for head, skip in zip(self.main_heads, skips)]
-        return Components(
+        return Features(
             *(
                 torch.stack([part.permute(0, 2, 3, 1) for part in maps], 1)
                 for maps in (mains, skips)
@@ -66,7 +54,7 @@ class Encoder(nn.Module):
         )
 
 
-def recall(written: Components, at: Tensor, wanted: Tensor) -> Components:
+def recall(written: Features, at: Tensor, wanted: Tensor) -> Features:
     """The dynamic memory: for each wanted address, the mean of its episode's features there.
 
     Args:
@@ -80,7 +68,7 @@ def recall(written: Components, at: Tensor, wanted: Tensor) -> Components:
         torch.einsum("ekrt,erthwc->ekthwc", shares, part.unflatten(0, at.shape[:2]))
         for part in written
     )
-    return Components(*(part.flatten(0, 1) for part in means))
+    return Features(*(part.flatten(0, 1) for part in means))
 
 
 class PersistentMemory(nn.Module):
@@ -125,46 +113,3 @@ class Decoder(nn.Module):
             part.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2) for part in (main, skip)
         )
         return self.fine(torch.cat([self.coarse(main), self.skip(skip)], 1)).tanh()
-
-
-class Discriminator(nn.Module):
-    def __init__(self, width: int, fonts: int, characters: int) -> None:
-        super().__init__()
-        self.blocks = nn.ModuleList([spectral(1, width, 3, stride=2)])
-        for level, (inputs, outputs) in enumerate(zip((1, 2, 4, 8, 16, 32), (2, 4, 8, 16, 32, 32))):
-            self.blocks.append(
-                ResidualBlock(
-                    inputs * width, outputs * width, halve=level < 3, convolution=spectral
-                )
-            )
-        self.fonts = SpectralConvolution(32 * width, fonts, 1)
-        self.characters = SpectralConvolution(32 * width, characters, 1)
-
-    def forward(
-        self, features: Tensor, fonts: Tensor, characters: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """N x 2 logits, for the font and for the character, and the seven blocks' maps."""
-        maps = [features := layer(features) for layer in self.blocks]
-        summary = features.relu().mean((2, 3))
-        embedded = (
-            table.kernel().flatten(1).index_select(0, labels)
-            for table, labels in ((self.fonts, fonts), (self.characters, characters))
-        )
-        return torch.stack([(summary * rows).sum(1) for rows in embedded], 1), maps
-
-
-class Classifier(nn.Module):
-    """N x T main features to (N x T) x `components` logits."""
-
-    def __init__(self, width: int, components: int) -> None:
-        super().__init__()
-        wide = 16 * width
-        self.layers = nn.Sequential(
-            ResidualBlock(8 * width, wide, InstanceNorm, halve=True),
-            ResidualBlock(wide, wide, InstanceNorm, dropout=0.3),
-        )
-        self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(wide, components))
-        prepare_convolutions(self)
-
-    def forward(self, main: Tensor) -> Tensor:
-        return self.head(self.layers(main.flatten(0, 1).permute(0, 3, 1, 2)).mean((2, 3)))

@@ -1,0 +1,1 @@
+"""LF-Font: a whole font from a few glyphs, by factorised component styles."""

@@ -1,0 +1,13 @@
+# MX-Font as published for Chinese.
+model:
+  class_path: pl_gans.MXFontModule
+data:
+  class_path: pl_gans.FontDataModule
+  init_args:
+    batch_size: 8
+trainer:
+  max_steps: 800000
+grid:
+  class_path: pl_gans.callbacks.SampleGrid
+  init_args:
+    count: 24
