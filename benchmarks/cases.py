@@ -42,6 +42,11 @@ def write(model, count):
     model.write("".join(list(SYLLABLES)[:count]), references)
 
 
+def write_from_source(model, count):
+    glyphs = dict(zip(SYLLABLES, pictures(len(SYLLABLES), 128, 128, 1)))
+    model.write("".join(list(glyphs)[:count]), dict(list(glyphs.items())[::4]), glyphs)
+
+
 def convert(**options):
     """An input is a second of speech."""
     return lambda model, count: model.convert(say(0, 110, 0.3, count, 16000), 16000, **options)
@@ -53,6 +58,7 @@ VGG19 = f"{VGG16} --model.backbone_weights=vgg19.safetensors"
 PHOTO, SIFID = "--data.root=photos/000000.jpg", "--model.sifid_weights=inception_v3.safetensors"
 INCEPTION = "--model.backbone_weights=inception_v3.safetensors"
 ENCODERS = f"{INCEPTION} --model.encoders=encoders"
+KOREAN = "--data.root=glyphs --data.script=korean"
 CASES = {
     "fastgan": Case(PHOTOS, sample),
     "fastgan, 128 px": Case(f"{PHOTOS} --data.image_size=128", sample),
@@ -72,6 +78,8 @@ CASES = {
     "damsm": Case(f"{PHOTOS} {INCEPTION}", match),
     "attngan": Case(f"{PHOTOS} {ENCODERS}", draw),
     "dmfont": Case("--data.root=glyphs", write),
+    "lffont": Case(f"{KOREAN} --model.pretraining_steps=100000", write_from_source),
+    "mxfont": Case(KOREAN, write_from_source),
     "maskcyclegan-vc": Case(VOICES, convert()),
     "adain-vc": Case(VOICES, convert(references="voices/high/0.wav")),
 }

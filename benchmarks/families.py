@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from benchmarks import inputs
+from benchmarks import inputs, plain_fonts, plain_translators
 from benchmarks.cases import CASES, flags
 from benchmarks.fitting import (
     COMMAND_ENVIRONMENT,
@@ -21,11 +21,11 @@ from benchmarks.fitting import (
     through_trainer,
 )
 from benchmarks.measuring import heading, isolated, median_seconds, now, row
-from benchmarks.plain_translators import LOOPS
 from pl_gans.callbacks import FID
 from pl_gans.metrics.extractors import DINOV2
 
 SECONDS, MANY, SCORED = 5, 16, 16
+LOOPS = plain_translators.LOOPS | plain_fonts.LOOPS
 
 
 class OperationCounter(L.Callback, TorchDispatchMode):

@@ -43,6 +43,8 @@ OWN = {
     "singan": lambda: (Painter(), Critic()),
     "attngan": lambda: (Dreamer(108), Critic()),
     "dmfont": lambda: (None, Critic(1)),
+    "lffont": lambda: (None, Critic(1)),
+    "mxfont": lambda: (None, Critic(1)),
 }
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pl_gans
 from pl_gans.cli import main
 from pl_gans.data.typefaces import typefaces
 from pl_gans.errors import InputError
-from tests.drawn import SYLLABLES
+from tests.drawn import SYLLABLES, glyph, write
 from tests.drawn_fonts import build_font
 from tests.families import FAMILIES
 from tests.support import trainer
@@ -115,3 +116,59 @@ def test_validate_takes_the_script_from_an_export(photos, capsys):
     )
     expected = run.callback_metrics["val/ssim"].item()
     assert json.loads(capsys.readouterr().out)["val/ssim"] == pytest.approx(expected, abs=1e-4)
+
+
+def read_for(name, photos, data):
+    trainer(limit_val_batches=1).validate(FAMILIES[name].build(photos), data, verbose=False)
+    return data
+
+
+def test_the_source_font_is_the_most_typical_full_one_and_is_named(photos):
+    Path("fonts").mkdir()
+    for weight in (1, 2, 3, 5):
+        build_font(weight, "".join(SYLLABLES)[:9] if weight == 5 else "").save(
+            f"fonts/{weight}.ttf"
+        )
+    data = read_for("mxfont", photos, fonts(script="korean", held_out=0))
+    assert "Source font: 2.ttf, as the most typical" in data.summary()
+
+
+def test_a_named_source_font_is_never_held_out(cuts, photos):
+    trained = fonts().facts["fonts"]
+    stranger = next(path for path in Path("fonts").iterdir() if path.name not in trained)
+    data = read_for("lffont", photos, fonts(script="korean", source=stranger))
+    assert stranger.name in data.facts["fonts"] and len(data.facts["fonts"]) == 9
+    with pytest.raises(InputError, match="source must be one of the fonts in fonts"):
+        read_for("lffont", photos, fonts(script="korean", source="other.ttf"))
+
+
+@pytest.mark.parametrize("name", ["lffont", "mxfont"])
+def test_a_held_out_episode_shows_the_source_glyph_and_never_the_target(photos, name):
+    data = read_for(name, photos, FAMILIES[name].data(photos, source="weight 1"))
+    batch = data.first_batch("val", 4)
+    shared = batch["reference_components"] == batch["target_components"]
+    assert not shared.all(2).any() and (name == "mxfont" or shared.any(1).all())
+    columns = [batch[key][:, 0, 0, [5, 15, 25]].argmin(2) for key in ("sources", "targets")]
+    assert columns[0].equal(columns[1]) and not batch["sources"].equal(batch["targets"])
+
+
+def test_a_script_that_the_fonts_or_the_model_lack_is_named(cuts, photos):
+    with pytest.raises(InputError, match="its 0 glyphs of the script 'chinese'"):
+        read_for("lffont", photos, fonts())
+    with pytest.raises(InputError, match="use LF-Font or MX-Font"):
+        read_for("dmfont", photos, fonts(script="chinese"))
+
+
+@pytest.mark.parametrize("name", ["dmfont", "lffont", "mxfont"])
+def test_every_family_trains_on_thai(photos, name):
+    slots = (
+        "กขคง",
+        [*"\u0e38\u0e39\u0e3a", ""],
+        "\u0e34\u0e35\u0e36\u0e37",
+        "\u0e48\u0e49\u0e4a\u0e4b",
+    )
+    for weight, parts in product((1, 2), product(*slots)):
+        write(Path(f"thai/{weight}/{''.join(parts)}.png"), glyph((0, 1, 2), weight))
+    model = FAMILIES[name].build(photos)
+    trainer(3, limit_val_batches=0).fit(model, fonts("thai", script="thai", held_out=0))
+    assert len(model.write("ก\u0e48\u0e34 ข\u0e35\u0e49", "thai/2")) == 3

@@ -29,6 +29,8 @@ CEILINGS = {
     "attngan": 890,
     "attngan-multiscale": 1030,
     "dmfont": 2650,
+    "lffont": 1,
+    "mxfont": 1,
     "cyclegan-vc2": 1870,
     "maskcyclegan-vc": 1920,
     "adain-vc": 870,
