@@ -26,6 +26,7 @@ from pl_gans.tasks import Graph, Task
 DATA_SETTINGS = (
     "load_size", "fit", "background", "direction", "label_map", "forms", "value_range",
     "input_value_range", "layout", "features", "sample_rate", "bins", "frames", "trim",
+    "degradation",
 )  # fmt: skip
 # Half of one of the 255 steps between -1 and 1.
 ONNX_TOLERANCE = 1 / 255

@@ -1,6 +1,7 @@
 """Distances and features from pretrained VGG networks."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.errors import InputError
@@ -89,4 +90,15 @@ class VGGFeatures(nn.Module):
             features = layer(features)
             if index in self.stage_starts:
                 maps.append(features)
+        return maps
+
+    def stage_ends(self, features: Tensor) -> list[Tensor]:
+        """The maps before the last ReLU of each of the five stages."""
+        maps = []
+        starts = [start - 1 for start in self.stage_starts]
+        ends = [*(start - 2 for start in starts[1:]), len(self.features) - 1]
+        for start, end in zip(starts, ends):
+            # The ReLU commutes with pooling, which also keeps it from overwriting the map.
+            features = F.max_pool2d(features, 2).relu_() if start else features
+            maps.append(features := self.features[start:end](features))
         return maps

@@ -46,7 +46,14 @@ class Tiling:
         multiple = min(256, *(side & -side for side in size))
         return cls(multiple, max(64, multiple), scale)
 
-    def run(self, network: nn.Module, images: Tensor, tile: int, *conditions: Tensor) -> Tensor:
+    def run(
+        self,
+        network: nn.Module,
+        images: Tensor,
+        tile: int,
+        *conditions: Tensor,
+        progress: bool = False,
+    ) -> Tensor:
         """`network(images, *conditions)` on the CPU, in the images' type. Large ones are tiled."""
         require_at_least(LEAST_SIDE, tile=tile)
         (height, width), weight = images.shape[2:], next(network.parameters())
@@ -75,6 +82,7 @@ class Tiling:
                 self._rounded(tile),
                 self.margin,
                 self.scale,
+                progress,
             )
 
         if height * width <= 2 * tile**2:

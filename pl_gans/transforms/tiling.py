@@ -5,6 +5,7 @@ from itertools import product
 
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 
 
 def pad_to_multiple(images: Tensor, multiple: int, least: int = 1) -> Tensor:
@@ -31,16 +32,22 @@ def spread_crops(images: Tensor, side: int, count: int = 3) -> Tensor:
 
 
 def tiled(
-    function: Callable[[Tensor], Tensor], images: Tensor, tile: int, margin: int, scale: int = 1
+    function: Callable[[Tensor], Tensor],
+    images: Tensor,
+    tile: int,
+    margin: int,
+    scale: int = 1,
+    progress: bool = False,
 ) -> Tensor:
     """`function(images)`, from squares of side `tile` that each see `margin` more on every side.
 
     It is exact where no output depends on an input farther away than that. `function` enlarges
-    by `scale`.
+    by `scale`. With `progress`, a bar counts the tiles.
     """
     height, width = images.shape[2:]
     result = None
-    for top, left in product(range(0, height, tile), range(0, width, tile)):
+    corners = list(product(range(0, height, tile), range(0, width, tile)))
+    for top, left in tqdm(corners, "Tiles", delay=1, leave=False) if progress else corners:
         above, before = min(top, margin), min(left, margin)
         window = images[
             :, :, top - above : top + tile + margin, left - before : left + tile + margin

@@ -24,9 +24,11 @@ def halvings(size: tuple[int, int]) -> int:
     return min((side & -side).bit_length() - 1 for side in size)
 
 
-def upscaling_shapes(image_size: ImageSize, channels: int, scale: int) -> tuple[Shape, Shape]:
+def upscaling_shapes(
+    image_size: ImageSize, channels: int, scale: int, scales: tuple[int, ...] = (2, 3, 4, 8)
+) -> tuple[Shape, Shape]:
     """Those of the small and the large training crops, which are cut to a multiple of `scale`."""
-    require_choice("scale", scale, (2, 3, 4, 8))
+    require_choice("scale", scale, scales)
     require_choice("channels", channels, (1, 3))
     require_at_least(32, image_size=min(limited_size(image_size)))
     height, width = (side // scale for side in limited_size(image_size))
