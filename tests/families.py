@@ -65,6 +65,7 @@ CROPS = Data(
     "large",
     {"batch_size": 4, "image_size": 32, "crops_per_epoch": 12},
 )
+DAMAGED = Data(CROPS.kind, "large", CROPS.options | {"degradation": "second-order", "pool_size": 8})
 SINGLE = Data(
     pl_gans.SingleImageDataModule, "photos/00000.png", {"image_size": 24, "epoch_length": 3}
 )
@@ -189,6 +190,14 @@ FAMILIES = {
         UPSCALING | {"recipe": "compact"},
         CROPS,
         terms("pixel adversarial feature variation", "adversarial"),
+        upscale,
+        lacks=("fid",),
+    ),
+    "real-esrgan": Family(
+        pl_gans.RealESRGANModule,
+        UPSCALING | {"pretraining_steps": 1},
+        DAMAGED,
+        terms("pixel adversarial feature", "real fake"),
         upscale,
         lacks=("fid",),
     ),

@@ -15,6 +15,7 @@ from pl_gans.models.fastgan.module import FastGANModule as FastGANModule
 from pl_gans.models.lffont.module import LFFontModule as LFFontModule
 from pl_gans.models.mxfont.module import MXFontModule as MXFontModule
 from pl_gans.models.pix2pix.module import Pix2PixModule as Pix2PixModule
+from pl_gans.models.real_esrgan.module import RealESRGANModule as RealESRGANModule
 from pl_gans.models.singan.module import SinGANModule as SinGANModule
 from pl_gans.models.srgan.module import SRGANModule as SRGANModule
 from pl_gans.models.stargan.module import StarGANModule as StarGANModule

@@ -1,6 +1,8 @@
 """Batch transforms in plain PyTorch. They run on the images' device, with no loop over a batch."""
 
 from pl_gans.transforms.adaptive import AdaptiveAugment
+from pl_gans.transforms.blur import sharpen
+from pl_gans.transforms.degradation import DegradationPass, SecondOrderDegradation
 from pl_gans.transforms.diff_augment import DiffAugment
 from pl_gans.transforms.geometry import (
     ImageSize,
@@ -32,8 +34,10 @@ from pl_gans.transforms.values import (
 
 __all__ = [
     "AdaptiveAugment",
+    "DegradationPass",
     "DiffAugment",
     "ImageSize",
+    "SecondOrderDegradation",
     "as_size",
     "center_crop",
     "imagenet_input",
@@ -47,6 +51,7 @@ __all__ = [
     "random_turn",
     "resize",
     "resize_and_crop",
+    "sharpen",
     "shrink_with_border",
     "spread_crops",
     "standardize",
