@@ -72,6 +72,8 @@ CASES = {
     "cyclegan": Case("--data.root=domains", translate(256)),
     "stargan": Case("--data.root=classes", translate(128, to="y"), cycle=5),
     "srgan": Case(f"{PHOTOS} {VGG19} --model.pretraining_steps=0", upscale),
+    "real-esrgan": Case(f"{PHOTOS} {VGG19} --model.pretraining_steps=0", upscale),
+    "real-esrgan, pretraining": Case(f"{PHOTOS} {VGG19}", upscale),
     "csd": Case(f"{PHOTOS} {VGG19} --model.pretraining_steps=0", upscale),
     # A pyramid that begins with the size and width at which the published one ends.
     "singan": Case(f"{PHOTO} --model.min_size=186 --model.width=128 {SIFID}", sample),

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ from pl_gans.transforms import (
     ImageSize,
     SecondOrderDegradation,
     as_size,
+    center_crop,
     random_turn,
     resize,
     sharpen,
@@ -40,6 +41,8 @@ from pl_gans.transforms.degradation import Degradation
 # Real-ESRGAN damages 400 px and then cuts out 256, so that few pairs show a padded border.
 SURROUNDINGS = 400 / 256
 MOST_POOLED = 10_000
+# The side of a held-out photo's centre. Damaging all of a camera's photo would take gigabytes.
+LARGEST_DAMAGED = 1024
 
 
 @dataclass
@@ -83,7 +86,7 @@ class _Crops(Split):
 
 @dataclass
 class _Damaged:
-    """Whole photos, each with damage that follows from its number and is made only once."""
+    """The centres of photos, each with damage that follows from its number and is made once."""
 
     photos: Split
     degrade: SecondOrderDegradation
@@ -94,7 +97,9 @@ class _Damaged:
 
     def gather(self, indices: np.ndarray) -> Batch:
         (index,) = indices.tolist()
-        high = _cut(self.photos.gather(indices)["high"], self.degrade.scale)
+        photo = self.photos.gather(indices)["high"]
+        height, width = (min(side, LARGEST_DAMAGED) for side in photo.shape[2:])
+        high = _cut(center_crop(photo, (height, width)), self.degrade.scale)
         if index not in self._made:
             with seeded(0, "held-out damage", index):
                 self._made[index] = self.degrade(high)
@@ -113,7 +118,8 @@ class SuperResolutionDataModule(BaseDataModule):
     `root` is a folder of "photos", which are shrunk on the device as `degradation` says.
     Or it has ready-made pairs: in "folders" such as HR and LR, or by "names" such as x_HR.png and
     x_LR.png. Photos are decoded once, into a cache file from which only the crops are read.
-    Validation gets whole images, one at a time. `BaseDataModule` describes the other options.
+    Validation gets whole images, one at a time; with the second-order degradation, their central
+    1,024 px. `BaseDataModule` describes the other options.
 
     Args:
         image_size: The side, or (height, width), of a "high" crop; cut to a multiple of `scale`.
@@ -164,7 +170,7 @@ class SuperResolutionDataModule(BaseDataModule):
         height, width = (side // self.scale for side in as_size(self.image_size))
         self.sizes = {"low": (height, width), "high": (height * self.scale, width * self.scale)}
         self.degrade = SecondOrderDegradation(self.scale)
-        self._degradation = self.degradation or "bicubic"
+        self._degradation: str = self.degradation or "bicubic"
         self._pool = PairPool(self.pool_size)
 
     @property
@@ -217,10 +223,10 @@ class SuperResolutionDataModule(BaseDataModule):
         return splits | {"train": crops}
 
     def _crops(self) -> _Crops:
+        """The degradation may become known only after the photos were read."""
+        crops = cast(_Crops, self.splits["train"])
         height, width = (round(side * SURROUNDINGS) * self.scale for side in self.sizes["low"])
-        around = (height, width) if self._damages else None
-        tables = self.splits["train"].tables
-        return _Crops(tables, self.sizes, self.scale, self.crops_per_epoch, around)
+        return replace(crops, surroundings=(height, width)) if self._damages else crops
 
     def train_dataloader(self) -> StepLoader:
         loader = super().train_dataloader()

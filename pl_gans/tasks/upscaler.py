@@ -148,7 +148,7 @@ class Upscaler(Task):
         """Bicubic's scores, remembered by the pixels, since a loader may change its order."""
         pixels = hashlib.sha256(repr((low.shape, high.shape)).encode())
         for images in (low, high):
-            pixels.update(images.permute(0, 2, 3, 1).contiguous().cpu().numpy())
+            pixels.update(images.permute(0, 2, 3, 1).contiguous().cpu().numpy().data)
         key = pixels.digest(), lpips is not None
         if not (scores := self._bicubic_scores.get(key)):
             bicubic = resize(low, (high.shape[2], high.shape[3]), "bicubic")

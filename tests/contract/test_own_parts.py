@@ -39,6 +39,7 @@ OWN = {
     "cyclegan": lambda: (Painter(), Critic()),
     "stargan": lambda: (Painter(), Critic(labels=3)),
     "srgan": lambda: (Painter(scale=4), Critic()),
+    "real-esrgan": lambda: (Painter(scale=4), Critic()),
     "csd": lambda: (Painter(scale=4), None),
     "singan": lambda: (Painter(), Critic()),
     "attngan": lambda: (Dreamer(108), Critic()),

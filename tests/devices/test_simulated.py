@@ -23,6 +23,7 @@ CEILINGS = {
     "stargan": 570,
     "srgan": 570,
     "srgan-compact": 500,
+    "real-esrgan": 570,
     "csd": 450,
     "singan": 1510,
     "damsm": 360,

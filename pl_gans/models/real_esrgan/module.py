@@ -153,7 +153,8 @@ class RealESRGANModule(GANModule):
         return {"the GAN": share if self.pretraining_steps is None else self.pretraining_steps}
 
     def train_batch(self, batch: Batch) -> None:
-        target, fake = batch["high"], self.generator(batch["low"])
+        target: Tensor = batch["high"]
+        fake = self.generator(batch["low"])
         pixel = F.l1_loss(fake, target) / 2  # The published weights are for images in [0, 1].
         with self.updating("generator") as minimize:
             extra = self.extra_losses("generator", batch, {"real": target, "fake": fake})
