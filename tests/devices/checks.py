@@ -5,15 +5,19 @@ import os
 import sys
 import traceback
 import warnings
+from unittest import mock
 
 import torch
 from torch.utils.data import DataLoader
 
 import pl_gans
 from pl_gans.callbacks import FID, SampleGrid
+from pl_gans.randomness import seeded
+from pl_gans.transforms import SecondOrderDegradation
 from tests.devices import backend
 from tests.devices.hazards import UNREPEATABLE
 from tests.devices.tensors import NAME, recording
+from tests.drawn import pictures
 from tests.families import FAMILIES
 from tests.support import PixelFeatures, assert_identical, fastgan, folder, saved_state, stop_at
 
@@ -131,6 +135,38 @@ def inference(photos):
             *training.hazards,
             *(item for item in projecting.hazards if UNREPEATABLE not in item),
         ],
+    }
+
+
+def damaged_batches(photos):
+    """The waits and hazards of a degradation, and its difference from the CPU's without noise."""
+    family, records = FAMILIES["real-esrgan"], []
+    data = family.data(photos)
+    augment = data.augment
+
+    def recorded(batch):
+        with recording() as record:
+            records.append(record)
+            return augment(batch)
+
+    data.augment = recorded
+    model = family.build(photos, pretraining_steps=12)
+    backend.trainer(12, limit_val_batches=0).fit(model, data)
+    faults = {item for record in records for item in (*record.waits, *record.hazards)}
+
+    degrade, differences = SecondOrderDegradation(2), []
+    silence = {"randn_like": torch.zeros_like, "poisson": torch.clone}
+    images = pictures(2, 45, 64)
+    for seed in range(6):
+        results = []
+        for device in (NAME, "cpu"):
+            # The CPU's noise would shift the later settings, which come from the same generator.
+            with seeded(seed, "test"), mock.patch.multiple(torch, **silence):
+                results.append(degrade(images.to(device)).cpu().float())
+        differences.append(float((results[0] - results[1]).abs().mean()))
+    return {
+        "faults": sorted(item for item in faults if "upload at" not in item),
+        "difference": max(differences),
     }
 
 

@@ -85,6 +85,11 @@ def test_one_sample_is_one_batch_of_one_and_one_download(on_device):
     assert on_device("inference") == {"batches": [1], "downloads": 1, "hazards": []}
 
 
+def test_the_degradation_never_waits_and_agrees_with_the_cpus(on_device):
+    found = on_device("damaged_batches")
+    assert found["faults"] == [] and found["difference"] < 0.1
+
+
 def test_planted_faults_are_caught(on_device):
     with pytest.raises(RuntimeError, match="on the same device"):
         on_device("planted", "mixing")
