@@ -4,15 +4,18 @@ import tempfile
 
 import lightning as L
 import torch
+from spandrel import ModelLoader
 from torchmetrics.image import FrechetInceptionDistance
 
 import pl_gans
 from benchmarks import plain_fastgan
 from benchmarks.measuring import heading, isolated, median_seconds, now, peak_memory, row
+from benchmarks.plain_real_esrgan import Compact
 from pl_gans.callbacks import GANCheckpoint
 from pl_gans.data import draw_flowers
 from pl_gans.metrics import Features, compare, frechet_distance
 from pl_gans.transforms import to_uint8
+from tests.drawn import pictures
 
 
 @torch.no_grad()
@@ -29,6 +32,19 @@ def baseline_sampling(device, count):
 def our_sampling(device, count):
     model = pl_gans.FastGANModule().to(device)
     return median_seconds(lambda: model.sample(count, seed=0), device=device)
+
+
+@torch.no_grad()
+def upscaling(device, ours):
+    """Seconds for a photo of 2,000 x 1,333 px, through a network like `realesr-animevideov3`."""
+    photo = pictures(1, 1333, 2000)
+    if ours:
+        model = pl_gans.RealESRGANModule(blocks=16).to(device)
+        return median_seconds(lambda: model.upscale(photo), 1, device)
+    theirs = ModelLoader().load_from_state_dict(Compact(blocks=16).state_dict()).to(device)
+    return median_seconds(
+        lambda: theirs(photo.to(device) / 255).mul(255).round().byte().cpu(), 1, device
+    )
 
 
 class TimedCheckpoint(GANCheckpoint):
@@ -88,6 +104,8 @@ def run(device):
             ours,
             theirs / ours,
         )
+    theirs, ours = (isolated(upscaling, device, side) for side in (False, True))
+    row("Upscale a 2,000 px photo, against spandrel", theirs, ours, theirs / ours)
     theirs, ours = isolated(distances)
     row("Fréchet distance, 100 x 5,000 x 2,048, against torchmetrics", theirs, ours, theirs / ours)
     print(

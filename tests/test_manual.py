@@ -10,10 +10,12 @@ from pathlib import Path
 
 import nbformat
 import pytest
+import torch
 import yaml
 from nbclient import NotebookClient
 from PIL import Image
 
+from benchmarks.plain_real_esrgan import Compact
 from pl_gans.cli import main
 from tests.drawn import SYLLABLES
 from tests.families import FAMILIES
@@ -76,6 +78,7 @@ def examples(page, photos, checkpoint):
     Image.new("L", (40, 40), 255).save("mask.png")
     rows = (f"{index:05d}.png,{index % 2},{index // 6}\n" for index in range(12))
     Path("celeba/list_attr.csv").write_text("".join(["file,Blond_Hair,Male\n", *rows]))
+    torch.save({"params": Compact(3, 2, 1).state_dict()}, "realesr-general-x4v3.pth")
     if page in ("docs/using.md", "docs/evaluation.md"):
         Path("runs/fastgan-1").mkdir(parents=True)
         for name in ("last.ckpt", "best.ckpt"):
@@ -102,6 +105,8 @@ def shrunk(words, photos):
             for key, value in options.items()
         ]
         return [*words, *flags, "--fid=null"]
+    if words[:2] == ["validate", "general/"]:  # An import has the published options.
+        return [*words, "--model.lpips=false", "--data.image_size=32"]
     if words[0] == "evaluate":
         weights = photos.parent / "resnet.safetensors"
         return [*words, "--extractor=test_resnet", f"--weights={weights}", "--count=8"]
