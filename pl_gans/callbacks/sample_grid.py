@@ -123,7 +123,8 @@ class SampleGrid(Callback):
                 if own
                 else task.preview(examples, self.count, self.seed)
             )
-            grid, sounds = to_grid(images, self.columns), task.preview_sounds(examples)
+            grid = to_grid(images, self.columns or task.grid_columns)
+            sounds = task.preview_sounds(examples)
         if is_dry_run(trainer):
             return
         self.last_path = publish_image(trainer, self._folder, "samples", grid)

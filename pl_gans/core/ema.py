@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pl_gans.core.statistics import finite_buffers
 from pl_gans.errors import InputError
 from pl_gans.layers import SpectralLayer
+from pl_gans.tasks.base import Inputs
 
 
 class EMA:
@@ -76,7 +77,10 @@ def _estimate_statistics(network: nn.Module, batches: Iterable[Any]) -> None:
         for count, batch in enumerate(batches, 1):
             for norm in norms:
                 norm.momentum = 1 / count
-            network(batch[0] if isinstance(batch, list | tuple) else batch)
+            if isinstance(batch, Inputs):
+                network(*batch)
+            else:
+                network(batch[0] if isinstance(batch, list | tuple) else batch)
     finally:
         network.eval()
         for norm, momentum in zip(norms, momenta):

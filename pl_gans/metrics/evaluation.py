@@ -20,7 +20,8 @@ from pl_gans.errors import InputError, require_at_least
 from pl_gans.media.writing import to_grid
 from pl_gans.metrics.copies import Copies, CopyFinder
 from pl_gans.metrics.extractors import Extractor, Features
-from pl_gans.metrics.images import Comparison, Images
+from pl_gans.metrics.frechet import frechet_distance
+from pl_gans.metrics.images import ByClass, Comparison, Images
 from pl_gans.metrics.scores import compare, diagnose, nearest
 from pl_gans.randomness import CPU
 from pl_gans.ranks import from_all_ranks, from_rank_zero, rank_and_count
@@ -35,6 +36,22 @@ class Evaluation:
     protocol: dict[str, Any]
     features: Features
     copies: Copies
+    real_features: Features
+
+
+def _class_scores(result: Evaluation, classes: ByClass) -> dict[str, float]:
+    """Each class's copies and, with two images on both sides, its distance."""
+    real, fake = result.real_features.values, result.features.values
+    # `at_most` makes the same choice that limited the real images, if any did.
+    real_classes = classes.real.at_most(len(real)).whole()
+    distance, scores = next(iter(result.scores)), {}
+    for number, name in enumerate(classes.names):
+        sets = real[real_classes == number], fake[drawn := classes.fake == number]
+        if min(map(len, sets)) >= 2:
+            scores[f"{distance}/{name}"] = frechet_distance(*sets)
+        if drawn.any():
+            scores[f"copies/{name}"] = int(result.copies.is_copy[drawn].sum())
+    return scores
 
 
 def combined(
@@ -44,7 +61,9 @@ def combined(
     protocols = {name: results[name].protocol | dict(comparisons[name].notes) for name in results}
     first, *others = results.values()
     if not others:
-        return first.scores, next(iter(protocols.values()))
+        classes = next(iter(comparisons.values())).classes
+        by_class = _class_scores(first, classes) if classes else {}
+        return first.scores | by_class, next(iter(protocols.values()))
     scores = {
         key: (sum if key == "copies" else fmean)(result.scores[key] for result in results.values())
         for key in first.scores
@@ -115,7 +134,7 @@ class Evaluator:
             warnings.warn(problem, stacklevel=2)
         counts = {"real_images": self.real.length, "generated_images": fake.length}
         protocol = {**self.extractor.protocol, "image_size": list(self._finder.size), **counts}
-        return Evaluation(scores, protocol, features, copies)
+        return Evaluation(scores, protocol, features, copies, real)
 
     def neighbor_grid(self, fake: Images, evaluation: Evaluation, rows: int = 8) -> Tensor:
         """The samples closest to any real image, each followed by its nearest real images."""

@@ -1,6 +1,6 @@
 """Sets of images that are read, or drawn, only when they are needed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -55,16 +55,26 @@ def _join(parts: list[Any]) -> Any:
     return torch.cat(parts) if isinstance(parts[0], Tensor) else [*chain.from_iterable(parts)]
 
 
+class ByClass(NamedTuple):
+    """The names of some classes, and each real and generated image's number among them."""
+
+    names: Sequence[str]
+    real: Images
+    fake: Tensor
+
+
 class Comparison(NamedTuple):
     """Generated images, and the real ones that they should be like, with notes for the protocol.
 
-    `uncropped` are the real images before training cuts its random crops from them.
+    `uncropped` are the real images before training cuts its random crops from them. With
+    `classes`, each class is also scored on its own.
     """
 
     real: Images
     fake: Images
     notes: Mapping[str, Any] = {}
     uncropped: Images | None = None
+    classes: ByClass | None = None
 
 
 def samples_of(model: Any, count: int, seed: int) -> Images:

@@ -17,6 +17,10 @@ Sound = tuple[np.ndarray, int]
 ENOUGH_HELD_OUT = 50
 
 
+class Inputs(tuple[Tensor, ...]):
+    """A calibration batch for a network that takes several arguments."""
+
+
 class Graph(NamedTuple):
     """A one-pass network for ONNX, with float examples of its inputs, at least three of each.
 
@@ -85,6 +89,7 @@ class Task:
         real_key: The key of the real images that samples are compared with.
         image_shapes: The (channels, height, width) of the images in a training batch, by key.
         data: How the training data was read, as far as that is known.
+        grid_columns: The images or groups in a row of the preview. `None` makes it near square.
     """
 
     methods: ClassVar[tuple[str, ...]] = ()
@@ -95,6 +100,7 @@ class Task:
         self._networks, self._refresh = networks, _nothing
         self.image_shapes: dict[str, tuple[int, int, int]] = {}
         self.data: Mapping[str, Any] = {}
+        self.grid_columns: int | None = None
 
     def attach(self, refresh: Callable[[], None], data: Mapping[str, Any]) -> None:
         """`refresh` brings the buffers of EMA networks up to date, and runs before each use."""

@@ -39,10 +39,8 @@ def picture_files(source: Path) -> list[Path]:
     return [source] if source.is_file() else [source / name for name in picture_names(source)]
 
 
-def write_numbered(
-    batches: Iterable[Tensor], count: int, out: Path, stem: str, overwrite: bool, seed: int | None
-) -> None:
-    """Write `<stem>-00000.png` and so on. No work or memory up front grows with `count`."""
+def refuse_numbered(count: int, out: Path, stem: str, overwrite: bool) -> None:
+    """Refuse to replace any of the files that `write_numbered` would write."""
     numbers = ((path, path.stem.removeprefix(f"{stem}-")) for path in out.glob("*.png"))
     taken = (
         path
@@ -50,6 +48,13 @@ def write_numbered(
         if text != path.stem and text.isdecimal() and int(text) < count
     )
     refuse_existing(taken, overwrite)
+
+
+def write_numbered(
+    batches: Iterable[Tensor], count: int, out: Path, stem: str, overwrite: bool, seed: int | None
+) -> None:
+    """Write `<stem>-00000.png` and so on. No work or memory up front grows with `count`."""
+    refuse_numbered(count, out, stem, overwrite)
     images = (image for batch in batches for image in batch)
     for index, image in enumerate(tqdm(images, "Generating", count, delay=1, leave=False)):
         write_image(image, out / f"{stem}-{index:05d}.png")
