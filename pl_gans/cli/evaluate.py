@@ -10,15 +10,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from pl_gans.cli.using import choose_device, open_model
 from pl_gans.core.examples import Examples
-from pl_gans.data import ImageFolderDataModule
+from pl_gans.data import ImageFolderDataModule, LabelledImageDataModule
+from pl_gans.data.names import name_key
 from pl_gans.errors import InputError, require_at_least
 from pl_gans.files import RUN_MARK, write_text
 from pl_gans.media.reading import read_image
 from pl_gans.media.scanning import find_pictures
 from pl_gans.media.writing import write_image
-from pl_gans.metrics import Comparison, Evaluator, Extractor, Images, samples_of
+from pl_gans.messages import listed
+from pl_gans.metrics import ByClass, Comparison, Evaluator, Extractor, Images, samples_of
 from pl_gans.metrics.copies import Copies
 from pl_gans.metrics.evaluation import combined
 from pl_gans.runs.run import LAST
@@ -52,26 +57,38 @@ def evaluate(
     refuse_existing(filter(None, (neighbors, copies)), remedy="remove it")
     chosen, path, root = choose_device(device), Path(generated), real or real_option or Path()
     reading: dict[str, Any] = {"skip_broken": skip_broken} | ({"fit": fit} if fit else {})
-    names: Images | None = None
+    names: list[str] | None = None
+    data: Any
 
     if path.is_dir() and not any((path / name).exists() for name in (LAST, RUN_MARK, WEIGHTS)):
         reading["image_size"] = image_size or _usual_size(path)
         samples, data = (ImageFolderDataModule(folder, **reading) for folder in (path, root))
         fake = samples.column("image").at_most(count or 2**62)
-        names = _listed(samples.training_names()).at_most(fake.length)
-        comparisons = {"": Comparison(data.column("image"), fake)}
+        names = _listed(samples.training_names()).at_most(fake.length).whole()
+        classes = _classes_by_folder(data.training_names(), names)
+        comparisons = {"": Comparison(data.column("image"), fake, classes=classes)}
     elif isinstance((model := open_model(generated, kind).to(chosen)).task, Sampler):
         channels, *size = model.task.image_shape
         trained = {key: value for key, value in model.data_settings.items() if key in READING}
         if image_size:
             trained.pop("load_size", None)
         reading = trained | reading | {"image_size": image_size or size, "channels": channels}
-        data = ImageFolderDataModule(root, **reading)
-        fake = samples_of(model.task, count or DEFAULT_COUNT, seed)
+        if known := model.task.classes:
+            layout = model.data_settings.get("layout")
+            data = LabelledImageDataModule(root, held_out=0, layout=layout, **reading)
+            numbers = _class_numbers(data, known.names)
+            fake, classes = model.task.samples_by_class(numbers, count or DEFAULT_COUNT, seed)
+            folders = known.folders()
+            names = [
+                f"{folders[number]}/{_generated_name(seed, index)}"
+                for index, number in enumerate(classes.fake.tolist())
+            ]
+        else:
+            data = ImageFolderDataModule(root, **reading)
+            fake, classes = samples_of(model.task, count or DEFAULT_COUNT, seed), None
         fake = fake.mapped(lambda part: resize(part, data.size, "bicubic"))
-        comparisons = {
-            "": Comparison(data.column("image"), fake, {}, data.column("image", stored=True))
-        }
+        uncropped = data.column("image", stored=True)
+        comparisons = {"": Comparison(data.column("image"), fake, {}, uncropped, classes)}
     elif model.task.compares and not (image_size or (copies and model.task.real_key != "image")):
         from pl_gans.cli.scoring import with_its_data
 
@@ -99,11 +116,35 @@ def evaluate(
     if neighbors:
         write_image(evaluators[name].neighbor_grid(first.fake, results[name]), neighbors)
     if copies:
-        # The names that `generate` gives these same samples.
-        drawn = [f"seed{seed}-{index:05d}.png" for index in range(first.fake.length)]
-        _write_copies(
-            copies, results[name].copies, names.whole() if names else drawn, data.training_names()
+        names = names or [_generated_name(seed, index) for index in range(first.fake.length)]
+        _write_copies(copies, results[name].copies, names, data.training_names())
+
+
+def _generated_name(seed: int, index: int) -> str:
+    """The name that `generate` gives this same sample."""
+    return f"seed{seed}-{index:05d}.png"
+
+
+def _class_numbers(data: LabelledImageDataModule, known: list[str]) -> Tensor:
+    """Each training image's number among a model's classes, of which the data may lack some."""
+    found = data.facts["labels"]
+    if unknown := [name for name in found if name not in known]:
+        raise InputError(
+            f"{data.folder} has classes that the model lacks: {listed(unknown)}. The model's are "
+            f"{listed(known)}."
         )
+    return torch.tensor(list(map(known.index, found)))[data.column("label").whole().argmax(1)]
+
+
+def _classes_by_folder(real: Sequence[str], fake: Sequence[str]) -> ByClass | None:
+    """The classes of two sets of files, if all the generated ones lie in folders of real ones."""
+    real, fake = ([name_key(name).rpartition("/")[0] for name in part] for part in (real, fake))
+    real, fake = ([folder.partition("/")[0] for folder in part] for part in (real, fake))
+    if "" in fake or not set(fake) <= set(real):
+        return None
+    places = {name: number for number, name in enumerate(sorted(set(fake)))}
+    ours, drawn = (torch.tensor([places.get(name, -1) for name in part]) for part in (real, fake))
+    return ByClass(list(places), Images(len(ours), lambda indices: ours[indices]), drawn)
 
 
 def _listed(names: Sequence[str]) -> Images:

@@ -5,6 +5,7 @@ from pydoc import locate
 from typing import Any
 
 from pl_gans.core.options import Role, constructor_roles
+from pl_gans.data import ImageFolderDataModule
 from pl_gans.errors import InputError
 from pl_gans.loading import saved_class
 from pl_gans.messages import say
@@ -15,7 +16,7 @@ from pl_gans.runs.saved import SavedModel
 
 Config = dict[str, Any]
 # The data's values of these are linked to the model's.
-LINKED = ("image_size", "channels", "input_channels", "scale", "conditional")
+LINKED = ("image_size", "channels", "input_channels", "scale")
 # A new run does not inherit these from the model that it fine-tunes.
 _OF_ONE_RUN = ("seed", "optimization", "compiled", "micro_batches")
 
@@ -111,6 +112,20 @@ def for_resuming(
         or (key == "optimization" and value != asked.get(key))
     }
     return with_model_options(config, newer)
+
+
+def with_labelled_data(config: Config) -> Config | None:
+    """For a conditional model: `config` reading class folders, if it reads a plain folder.
+
+    The sizes stay those of the plain folder, for which the preset was made.
+    """
+    if class_of(config, "data") is not ImageFolderDataModule:
+        return None
+    sizes = {key: getattr(ImageFolderDataModule, key) for key in ("batch_size", "image_size")}
+    options = sizes | init_args(config, "data")
+    return config | {
+        "data": {"class_path": "pl_gans.LabelledImageDataModule", "init_args": options}
+    }
 
 
 def skeleton(config: Mapping[str, Any]) -> Config:

@@ -183,12 +183,12 @@ class Planner:
 
     def _parse(self, base: Config, saved: SavedModel | None) -> Namespace:
         """The user's arguments alone, to see what was given, and then on top of `base`."""
-        start, classes = self.start, layers.skeleton(base)
+        start = self.start
         arguments = [item for item in start.arguments if not item.startswith("--print_config")]
-        with warnings.catch_warnings(action="ignore"):  # The second pass repeats them.
-            given = self.unlinked.parse_args(
-                [_config(classes), *arguments], defaults=False, _skip_validation=True
-            ).as_dict()
+        if labelled := layers.with_labelled_data(base):
+            both = merged(base, self._read_alone(layers.skeleton(labelled), arguments))
+            base = labelled if layers.init_args(both, "model").get("conditional") else base
+        given = self._read_alone(classes := layers.skeleton(base), arguments)
         if saved:
             kind = saved_class(saved, layers.class_of(given, "model"))
             if not any(
@@ -224,6 +224,12 @@ class Planner:
             if config.get(key) is None:
                 raise InputError(f"`{key}` is missing or empty in the config.")
         return config
+
+    def _read_alone(self, classes: Config, arguments: list[str]) -> Config:
+        with warnings.catch_warnings(action="ignore"):  # The last pass repeats them.
+            return self.unlinked.parse_args(
+                [_config(classes), *arguments], defaults=False, _skip_validation=True
+            ).as_dict()
 
 
 def _config(options: Config) -> str:

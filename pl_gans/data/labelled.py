@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from lightning.pytorch.utilities import rank_zero_warn
 
 from pl_gans.data.images import ImageDataModule
+from pl_gans.data.loader import Position
 from pl_gans.data.names import name_key
 from pl_gans.data.pairing import NameIndex
 from pl_gans.data.readers import labels as readers
@@ -21,6 +23,17 @@ from pl_gans.media.attributes import Attributes, read_attributes
 from pl_gans.media.scanning import PICTURE_SUFFIXES, Picture, find_pictures
 from pl_gans.messages import listed
 from pl_gans.transforms import ImageSize
+
+
+@dataclass
+class _WeightedSplit(Split):
+    """One table, whose rows training draws with replacement. `edges` is their weights' cumsum."""
+
+    edges: np.ndarray
+
+    def draw(self, position: Position) -> dict[str, Any]:
+        points = position.random().random(position.batch_size) * self.edges[-1]
+        return self.gather(self.edges.searchsorted(points))
 
 
 @dataclass(eq=False)
@@ -37,6 +50,8 @@ class LabelledImageDataModule(ImageDataModule):
             or `root/Anno` with "attr" in its name or, without class folders, the one table there.
         attributes: The columns to use; by default CelebA's usual five if present, or else all.
         held_out: The share set aside for validation where there is no val folder.
+        balance: From 0, where training sees each class as often as it occurs, to 1, where it sees
+            all equally often. A class of n images is drawn in proportion to n^(1 - `balance`).
     """
 
     batch_size: int = 16
@@ -45,12 +60,15 @@ class LabelledImageDataModule(ImageDataModule):
     attribute_file: str | Path | None = None
     attributes: Sequence[str] | None = None
     held_out: float = 0.05
+    balance: float = 0.0
 
     layouts = ("folders", "table", "stylegan")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_share(held_out=self.held_out)
+        if not (isinstance(self.balance, Real) and 0 <= self.balance <= 1):
+            raise InputError(f"balance must be a number from 0 to 1, not {self.balance!r}.")
         if isinstance(self.attributes, str):
             self.attributes = [self.attributes]
 
@@ -76,7 +94,19 @@ class LabelledImageDataModule(ImageDataModule):
         else:
             tables = self._by_list(root, found, *readers.read_stylegan_list(found), "classes")
         self.check_files(enough=all(tables.values()))
-        return complete_splits([tables], self.held_out)
+        splits = complete_splits([tables], self.held_out)
+        return splits | {"train": self._balanced(splits["train"])} if self.balance else splits
+
+    def _balanced(self, split: Split) -> Split:
+        if self._facts["kind"] != "classes":
+            raise InputError("balance needs one class for each image, not a table of attributes.")
+        values, rows = split.column("label")
+        numbers = values.argmax(1).numpy()[rows]
+        weights = np.bincount(numbers)[numbers] ** -float(self.balance)
+        return _WeightedSplit(split.tables, weights.cumsum())
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"balance": self.balance}
 
     def remarks(self) -> list[str]:
         counts = self.column("label").whole().sum(0).long().tolist()

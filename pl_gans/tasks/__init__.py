@@ -1,6 +1,7 @@
 """What is done with a trained network, in plain PyTorch. A module trains; its task uses."""
 
 from pl_gans.tasks.base import Card, Examples, Graph, Task
+from pl_gans.tasks.classes import Classes
 from pl_gans.tasks.glyph_writer import GlyphWriter
 from pl_gans.tasks.label_translator import LabelTranslator
 from pl_gans.tasks.sampler import Sampler
@@ -12,6 +13,7 @@ from pl_gans.tasks.voice_converter import VoiceConverter
 
 __all__ = [
     "Card",
+    "Classes",
     "Examples",
     "GlyphWriter",
     "Graph",

@@ -1,10 +1,13 @@
 """Adaptive discriminator augmentation (Karras et al., NeurIPS 2020, arXiv 2006.06676)."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
+
+from pl_gans.ranks import rank_and_count
 
 
 def _matrices(*entries: Tensor) -> Tensor:
@@ -41,6 +44,28 @@ class _Draws:
         return self._fired(values, probability)
 
 
+class _Resample(torch.autograd.Function):
+    """Bilinear sampling at a constant `grid` of the images' size, or its `adjoint`.
+
+    Both are linear, so each is the other's gradient. A gradient penalty through them then needs
+    no second derivative of `grid_sample`, which some devices lack.
+    """
+
+    @staticmethod
+    def forward(context: Any, images: Tensor, grid: Tensor, adjoint: bool) -> Tensor:
+        context.save_for_backward(grid)
+        context.adjoint = adjoint
+        if not adjoint:
+            return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+        bilinear, reflection, wanted = 0, 2, (True, False)
+        backward = torch.ops.aten.grid_sampler_2d_backward
+        return backward(images, images, grid, bilinear, reflection, False, wanted)[0]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _Resample.apply(gradient, *context.saved_tensors, not context.adjoint), None, None
+
+
 def _warp(images: Tensor, draw: _Draws) -> Tensor:
     """Blitting and geometry, composed as the map from output to input, in pixels off centre."""
     sides = torch.stack([images.new_full((), side) for side in images.shape[:1:-1]])
@@ -58,7 +83,7 @@ def _warp(images: Tensor, draw: _Draws) -> Tensor:
     offset = blit @ (jump[..., None] + smooth @ slide[..., None])
     theta = torch.cat([blit @ smooth * sides, 2 * offset], 2) / sides[:, None]
     grid = F.affine_grid(theta, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    return _Resample.apply(images, grid, False)
 
 
 def _recolor(images: Tensor, draw: _Draws) -> Tensor:
@@ -103,11 +128,16 @@ class AdaptiveAugment(nn.Module):
             return _recolor(_warp(images.float(), draw), draw)
 
     def observe(self, mean_sign: Tensor, images: int) -> None:
-        """Count a batch of real `images`, over all devices, and the mean sign of their logits."""
+        """Count a batch of real `images` on this rank, and the mean sign of their logits."""
         self.tally[0] += (mean_sign - self.target) * images
         self.tally[1] += images
 
     def adapt(self) -> None:
-        """Move `strength` by what was observed since the last call; call every `INTERVAL` steps."""
+        """Move `strength` by what all ranks have observed since the last call.
+
+        Every rank must call it, once in `INTERVAL` steps.
+        """
+        if rank_and_count()[1] > 1:
+            distributed.all_reduce(self.tally)
         self.strength.add_(self.tally[0].sign() * self.tally[1] / self.horizon).clamp_(0, 1)
         self.tally.zero_()

@@ -7,14 +7,13 @@ from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch
 from pl_gans.core.compiling import Compiled
-from pl_gans.core.module import GANModule, delegated
 from pl_gans.core.options import Fixed
 from pl_gans.errors import require_at_least, require_choice, require_size
 from pl_gans.layers import batch_norm, sample_norm
 from pl_gans.losses import adversarial_loss
 from pl_gans.models.dcgan.networks import Discriminator, Generator, stage_count
-from pl_gans.models.shared import own_networks as own
-from pl_gans.models.shared.sampling import LazyPenalty, mean_logits
+from pl_gans.models.shared.conditioning import EmbeddingGenerator
+from pl_gans.models.shared.sampling import LazyPenalty, SamplerModule
 from pl_gans.models.shared.sizes import size_in_steps
 from pl_gans.tasks import Sampler
 from pl_gans.transforms import ImageSize, limited_size
@@ -22,7 +21,7 @@ from pl_gans.transforms import ImageSize, limited_size
 Loss = Literal["non-saturating", "hinge", "least-squares", "wasserstein", "relativistic"]
 
 
-class DCGANModule(GANModule):
+class DCGANModule(SamplerModule):
     """DCGAN (Radford et al., 2016); with other options WGAN-GP, or your own networks.
 
     Departure from the papers: samples come from an average of the generator's weights, which
@@ -49,14 +48,11 @@ class DCGANModule(GANModule):
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999)), by optimizer:
             "generator" and "discriminator".
+        conditional: Learn the classes of a `LabelledImageDataModule`, and draw them on request.
+            Your own networks then take N x classes one-hot labels as their second argument.
     """
 
     family = "dcgan"
-    sample = delegated(Sampler.sample)
-    sample_batches = delegated(Sampler.sample_batches)
-    latents = delegated(Sampler.latents)
-    interpolate = delegated(Sampler.interpolate)
-    project = delegated(Sampler.project)
 
     def __init__(
         self,
@@ -76,62 +72,63 @@ class DCGANModule(GANModule):
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
+        conditional: Fixed[bool] = False,
     ) -> None:
         super().__init__(compiled, micro_batches, seed, optimization)
         self.save_hyperparameters(ignore=["generator", "discriminator"])
-        self.own_networks = own.names_given(generator=generator, discriminator=discriminator)
         size = limited_size(image_size)
         if generator is None or discriminator is None:
             size_in_steps(size, 2 ** stage_count(size), 8, "DCGAN")
         require_choice("channels", channels, (1, 3, 4))
         require_size(width=width, latent_size=latent_size)
         require_at_least(1, critic_steps=critic_steps)
-        shape = self.image_shape = channels, *size
         self.loss, self.critic_steps = adversarial_loss(loss), critic_steps
-        self.latent_size = latent_size
+        self.width, self.average_decay = width, average_decay
         self.penalty = LazyPenalty(penalty, penalty_weight, penalty_every)
+        self.declare((channels, *size), latent_size, conditional, generator, discriminator)
 
-        as_maps = generator is not None and own.takes_maps(generator, latent_size, shape)
-        if discriminator is not None:
-            own.check_discriminator(discriminator, [shape], penalized=bool(penalty))
-        with self.initializing():
-            self.generator = generator or Generator(size, channels, width, latent_size)
-            norm = sample_norm if penalty else batch_norm
-            self.discriminator = discriminator or Discriminator(size, channels, width, norm)
-        self.averaged_generator = self.add_average(self.generator, average_decay)
+    def build(
+        self, classes: int, generator: nn.Module | None, discriminator: nn.Module | None
+    ) -> None:
+        channels, size, latent_size = self.image_shape[0], self.image_shape[1:], self.latent_size
+        as_maps = self.check_own_networks(classes, penalized := bool(self.penalty.penalty))
+        if generator is None and classes:
+            network = Generator(size, channels, self.width, 2 * latent_size)
+            generator = EmbeddingGenerator(network, classes, latent_size)
+        self.generator = generator or Generator(size, channels, self.width, latent_size)
+        norm = sample_norm if penalized else batch_norm
+        self.discriminator = discriminator or Discriminator(
+            size, channels, self.width, norm, classes
+        )
+        self.averaged_generator = self.add_average(self.generator, self.average_decay)
         self.add_optimizer("discriminator", self.discriminator, lr=2e-4, betas=(0.5, 0.999))
         self.add_optimizer("generator", self.generator, lr=2e-4, betas=(0.5, 0.999))
-        self.task = Sampler(self.averaged_generator, latent_size, shape, as_maps)
+        self.task = Sampler(
+            self.averaged_generator, latent_size, self.image_shape, as_maps, self.classes
+        )
 
     def train_batch(self, batch: Batch) -> None:
-        real, shared = batch["image"], self.critic_steps == 1
+        real, labels, shared = batch["image"], self.labels_of(batch), self.critic_steps == 1
         with torch.set_grad_enabled(shared):
-            fake = self.generator(self.task.random_latents(len(real)))
+            fake = self.generator(self.task.random_latents(len(real)), *labels)
         with self.updating("discriminator") as minimize:
-            logits = self.discriminator(real), self.discriminator(fake.detach())
+            logits = self.discriminator(real, *labels), self.discriminator(fake.detach(), *labels)
             extra = self.extra_losses("discriminator", batch, {"real": real, "fake": fake.detach()})
             minimize(adversarial=self.loss.discriminator(*logits), **extra)
-            minimize(**self.penalty(self.global_step, self.score, real, fake))
+            minimize(**self.penalty(self.global_step, self.score, real, fake, *labels))
         self.track_logits(*logits)
         # Under the Wasserstein loss, this is the estimate of the distance.
         self.track("score_gap", (logits[0] - logits[1]).float().mean())
 
         if self.every(self.critic_steps):
             with self.updating("generator") as minimize:
-                fake = fake if shared else self.generator(self.task.random_latents(len(real)))
-                real_logits = self.discriminator(real) if self.loss.paired else None
+                if not shared:
+                    fake = self.generator(self.task.random_latents(len(real)), *labels)
+                real_logits = self.discriminator(real, *labels) if self.loss.paired else None
                 minimize(
-                    adversarial=self.loss.generator(self.discriminator(fake), real_logits),
+                    adversarial=self.loss.generator(self.discriminator(fake, *labels), real_logits),
                     **self.extra_losses("generator", batch, {"real": real, "fake": fake}),
                 )
 
-    def score(self, images: Tensor) -> Tensor:
-        """The discriminator's mean logit for each float image: N values."""
-        return self.discriminator(images).reshape(len(images), -1).mean(1)
-
-    def forward(self, latents: Tensor) -> Tensor:
-        """N x `latent_size` to floats near [-1, 1], differentiably and with constant noise."""
-        return self.task(latents)
-
-    def score_batch(self, batch: Batch, index: int) -> dict[str, Tensor]:
-        return {} if self.from_export else mean_logits(self.task, self.score, batch["image"])
+    def score(self, images: Tensor, *labels: Tensor) -> Tensor:
+        return self.discriminator(images, *labels).reshape(len(images), -1).mean(1)

@@ -5,6 +5,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from pl_gans.layers import Norm, batch_norm, prepare_convolutions
+from pl_gans.models.shared.conditioning import LabelProjection
 
 Size = tuple[int, int]
 
@@ -40,9 +41,9 @@ class Generator(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """N x `channels` x H x W to N x 1 logits."""
+    """N x `channels` x H x W to N x 1 logits. With `classes`, it also takes their labels."""
 
-    def __init__(self, size: Size, channels: int, width: int, norm: Norm) -> None:
+    def __init__(self, size: Size, channels: int, width: int, norm: Norm, classes: int = 0) -> None:
         super().__init__()
         widths, smallest = _plan(size, width)
         self.layers = nn.Sequential()
@@ -51,6 +52,10 @@ class Discriminator(nn.Module):
             self.layers.extend([*([norm(outputs)] if stage else []), nn.LeakyReLU(0.2, True)])
         self.layers.append(nn.Conv2d(widths[-1], 1, smallest, bias=False))
         prepare_convolutions(self, 0.02)
+        if classes:
+            self.label_projection = LabelProjection(widths[-1], classes, normalized=False)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images).flatten(1)
+    def forward(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
+        if labels is None:
+            return self.layers(images).flatten(1)
+        return self.label_projection.added_to(self.layers, images, labels).flatten(1)

@@ -28,14 +28,11 @@ class DecoderGame:
         self.small_size = networks.size_at(size, networks.small_side(size))
 
     def play(self, batch: Batch, real: Tensor, generator_turn: bool) -> Tensor:
-        module, discriminator, real_small = (
-            self.module,
-            self.module.discriminator,
-            self._shrink(real),
-        )
+        module, discriminator = self.module, self.module.discriminator
+        real_small, labels = self._shrink(real), module.labels_of(batch)
         with module.updating("discriminator") as minimize:
             part = torch.randint(2, (2,), device=real.device)
-            real_logits, decoded = discriminator(real, real_small, part)
+            real_logits, decoded = discriminator(real, real_small, part, *labels)
             targets = real_small, real_small, self._shrink(networks.quadrant(real, part))
             terms = {
                 "adversarial": hinge(real_logits, MARGIN_JITTER),
@@ -47,31 +44,32 @@ class DecoderGame:
                 minimize(**terms)
                 terms = {}
             with module.thawed("generator"), torch.set_grad_enabled(generator_turn):
-                drawn = self._draw(len(real))
+                drawn = self._draw(len(real), labels)
                 fake, fake_small = (module.augment(images.to(real.dtype)) for images in drawn)
-            fake_logits, _ = discriminator(fake.detach(), fake_small.detach())
+            fake_logits, _ = discriminator(fake.detach(), fake_small.detach(), None, *labels)
             outputs = {"real": batch["image"], "fake": drawn[0].detach()}
             missed = hinge(-fake_logits, MARGIN_JITTER)
             terms["adversarial"] = terms["adversarial"] + missed if terms else missed
             minimize(**terms, **module.extra_losses("discriminator", batch, outputs))
-            minimize(**module.penalty(module.global_step, self.score, real, fake))
+            minimize(**module.penalty(module.global_step, self.score, real, fake, *labels))
         module.track_logits(real_logits, fake_logits)
         if generator_turn:
             with module.updating("generator") as minimize:
+                fake_logits, _ = discriminator(fake, fake_small, None, *labels)
                 minimize(
-                    adversarial=wasserstein_generator(discriminator(fake, fake_small)[0]),
+                    adversarial=wasserstein_generator(fake_logits),
                     **module.extra_losses("generator", batch, outputs | {"fake": drawn[0]}),
                 )
         return real_logits
 
-    def score(self, images: Tensor) -> Tensor:
-        return self.module.discriminator(images, self._shrink(images))[0].mean(1)
+    def score(self, images: Tensor, *labels: Tensor) -> Tensor:
+        return self.module.discriminator(images, self._shrink(images), None, *labels)[0].mean(1)
 
-    def _draw(self, count: int) -> tuple[Tensor, Tensor]:
+    def _draw(self, count: int, labels: list[Tensor]) -> tuple[Tensor, Tensor]:
         generator, latents = self.module.generator, self.module.task.random_latents(count)
         if "generator" not in self.module.own_networks:
-            return generator(latents, with_small=True)
-        return (images := generator(latents)), self._shrink(images)
+            return generator(latents, *labels, with_small=True)
+        return (images := generator(latents, *labels)), self._shrink(images)
 
     def _shrink(self, images: Tensor) -> Tensor:
         return F.interpolate(images, self.small_size)
@@ -93,31 +91,33 @@ class HingeGame:
 
     def play(self, batch: Batch, real: Tensor, generator_turn: bool) -> Tensor:
         module, discriminator = self.module, self.module.discriminator
+        labels = module.labels_of(batch)
         with torch.set_grad_enabled(generator_turn):
-            drawn = module.generator(module.task.random_latents(len(real))).to(real.dtype)
+            drawn = module.generator(module.task.random_latents(len(real)), *labels).to(real.dtype)
             # These do not depend on the discriminator, so they serve both updates.
             features = self._features(fake := module.augment(drawn))
         outputs = {"real": batch["image"], "fake": drawn.detach()}
         with module.updating("discriminator") as minimize:
-            real_logits = discriminator(self._features(real))
+            real_logits = discriminator(self._features(real), *labels)
             detached = [part.detach() for part in features] if self.projection else fake.detach()
-            fake_logits = discriminator(detached)
+            fake_logits = discriminator(detached, *labels)
             minimize(
                 adversarial=hinge_discriminator(real_logits, fake_logits),
                 **module.extra_losses("discriminator", batch, outputs),
             )
-            minimize(**module.penalty(module.global_step, self.score, real, fake))
+            minimize(**module.penalty(module.global_step, self.score, real, fake, *labels))
         module.track_logits(real_logits, fake_logits)
         if generator_turn:
             with module.updating("generator") as minimize:
                 minimize(
-                    adversarial=wasserstein_generator(discriminator(features)),
+                    adversarial=wasserstein_generator(discriminator(features, *labels)),
                     **module.extra_losses("generator", batch, outputs | {"fake": drawn}),
                 )
         return real_logits
 
-    def score(self, images: Tensor) -> Tensor:
-        return self.module.discriminator(self._features(images)).reshape(len(images), -1).mean(1)
+    def score(self, images: Tensor, *labels: Tensor) -> Tensor:
+        logits = self.module.discriminator(self._features(images), *labels)
+        return logits.reshape(len(images), -1).mean(1)
 
     def _features(self, images: Tensor) -> Any:
         if not self.projection:

@@ -8,21 +8,19 @@ from torch import Tensor, nn
 
 from pl_gans.core.batches import Batch
 from pl_gans.core.compiling import Compiled
-from pl_gans.core.module import GANModule, delegated
 from pl_gans.core.options import Fixed, FixedInRun
-from pl_gans.core.weights import State
 from pl_gans.errors import InputError, require_at_least, require_choice, require_size
 from pl_gans.layers import TimmBackbone, batch_norm, sample_norm
 from pl_gans.losses import LPIPS
 from pl_gans.models.fastgan import networks, projected
 from pl_gans.models.fastgan.games import DecoderGame, HingeGame
-from pl_gans.models.shared import own_networks as own
-from pl_gans.models.shared.sampling import LazyPenalty, mean_logits
+from pl_gans.models.shared.conditioning import EmbeddingGenerator
+from pl_gans.models.shared.sampling import FrozenStages, LazyPenalty, SamplerModule
 from pl_gans.tasks import Sampler
 from pl_gans.transforms import AdaptiveAugment, DiffAugment, ImageSize, limited_size
 
 
-class FastGANModule(GANModule):
+class FastGANModule(SamplerModule):
     """FastGAN (Liu et al., ICLR 2021): images from as few as a hundred examples.
 
     Departures from the paper: the decoders' loss is mean squared error by default, which needs no
@@ -62,14 +60,11 @@ class FastGANModule(GANModule):
             images in [-1, 1].
         discriminator: Your own discriminator, from images to logits of any shape. It trains on a
             plain hinge loss, with no decoders.
+        conditional: Learn the classes of a `LabelledImageDataModule`, and draw them on request.
+            Your own networks then take N x classes one-hot labels as their second argument.
     """
 
     family = "fastgan"
-    sample = delegated(Sampler.sample)
-    sample_batches = delegated(Sampler.sample_batches)
-    latents = delegated(Sampler.latents)
-    interpolate = delegated(Sampler.interpolate)
-    project = delegated(Sampler.project)
 
     def __init__(
         self,
@@ -96,10 +91,10 @@ class FastGANModule(GANModule):
         backbone_size: FixedInRun[int | None] = None,
         generator: nn.Module | None = None,
         discriminator: nn.Module | None = None,
+        conditional: Fixed[bool] = False,
     ) -> None:
         super().__init__(compiled, micro_batches, seed, optimization)
         self.save_hyperparameters(ignore=["generator", "discriminator"])
-        self.own_networks = own.names_given(generator=generator, discriminator=discriminator)
         size = limited_size(image_size)
         if generator is None or not (discriminator or backbone):
             networks.check_size(size)
@@ -117,99 +112,67 @@ class FastGANModule(GANModule):
             )
         if not backbone and (backbone_weights or backbone_size):
             raise InputError("backbone_weights and backbone_size need the name of a `backbone`.")
-        shape = self.image_shape = channels, *size
-        self.latent_size, self.critic_steps = latent_size, critic_steps
+        self.width, self.critic_steps, self.average_decay = width, critic_steps, average_decay
+        self.output_tanh = min(size) == 1024 if output_tanh is None else output_tanh
+        self.reconstruction, self.freeze_discriminator = reconstruction, freeze_discriminator
+        self.backbone, self.backbone_weights = backbone, backbone_weights
+        self.backbone_size = backbone_size
         self.penalty = LazyPenalty(penalty, penalty_weight, penalty_every)
         self.augment = AdaptiveAugment() if augment == "ada" else DiffAugment(augment or ())
-        self._frozen_untrained = False
-
-        as_maps = generator is not None and own.takes_maps(generator, latent_size, shape)
-        tanh = min(size) == 1024 if output_tanh is None else output_tanh
-        self.game: DecoderGame | HingeGame
-        self.discriminator: Any
-        with self.initializing():
-            self.generator = generator or networks.Generator(
-                size, channels, width, latent_size, tanh
-            )
-            if backbone:
-                self._build_projected(backbone, backbone_weights, backbone_size, width)
-                self.game = HingeGame(self, self.projection)
-            elif discriminator is not None:
-                own.check_discriminator(discriminator, [shape], penalized=bool(penalty))
-                self.discriminator, self.game = discriminator, HingeGame(self, None)
-            else:
-                norm = sample_norm if penalty else batch_norm
-                self.discriminator = networks.Discriminator(size, channels, width, norm)
-                self.game = DecoderGame(self, size, lpips=reconstruction == "lpips")
-                self._freeze_stages(freeze_discriminator)
-        if generator is None and isinstance(self.game, HingeGame):
-            self.generator.get_submodule("small_head").requires_grad_(False)
         if reconstruction == "lpips":
             self.add_pretrained("lpips", partial(LPIPS, lpips_weights))
-        self.averaged_generator = self.add_average(self.generator, average_decay)
-        betas = (0, 0.99) if backbone else (0.5, 0.999)
+        self.declare((channels, *size), latent_size, conditional, generator, discriminator)
+
+    def build(
+        self, classes: int, generator: nn.Module | None, discriminator: nn.Module | None
+    ) -> None:
+        as_maps = self.check_own_networks(classes, penalized=bool(self.penalty.penalty))
+        decoding = not self.backbone and discriminator is None
+        self.generator = generator or self._built_in_generator(classes, with_small=decoding)
+        self.game: DecoderGame | HingeGame
+        self.discriminator: Any
+        if self.backbone:
+            self._build_projected(self.backbone, classes)
+        elif decoding:
+            self._build_decoding(classes)
+        else:
+            self.discriminator, self.game = discriminator, HingeGame(self, None)
+        self.averaged_generator = self.add_average(self.generator, self.average_decay)
+        betas = (0, 0.99) if self.backbone else (0.5, 0.999)
         self.add_optimizer("discriminator", self.discriminator, lr=2e-4, betas=betas)
         self.add_optimizer("generator", self.generator, lr=2e-4, betas=betas)
-        self.task = Sampler(self.averaged_generator, latent_size, shape, as_maps)
+        self.task = Sampler(
+            self.averaged_generator, self.latent_size, self.image_shape, as_maps, self.classes
+        )
 
-    def _build_projected(
-        self, name: str, weights: str | None, side: int | None, width: int
-    ) -> None:
-        size = projected.backbone_input(self.image_shape[1:], side)
+    def _built_in_generator(self, classes: int, with_small: bool) -> nn.Module:
+        channels, size = self.image_shape[0], self.image_shape[1:]
+        inputs = 2 * self.latent_size if classes else self.latent_size
+        network = networks.Generator(size, channels, self.width, inputs, self.output_tanh)
+        network.small_head.requires_grad_(with_small)
+        return EmbeddingGenerator(network, classes, self.latent_size) if classes else network
+
+    def _build_decoding(self, classes: int) -> None:
+        channels, size = self.image_shape[0], self.image_shape[1:]
+        norm = sample_norm if self.penalty.penalty else batch_norm
+        self.discriminator = networks.Discriminator(size, channels, self.width, norm, classes)
+        self.game = DecoderGame(self, size, lpips=self.reconstruction == "lpips")
+        stages = [self.discriminator.stem, *self.discriminator.stack.blocks]
+        self.frozen_stages = FrozenStages(self.discriminator, stages, self.freeze_discriminator)
+
+    def _build_projected(self, name: str, classes: int) -> None:
+        size = projected.backbone_input(self.image_shape[1:], self.backbone_size)
         stages = projected.choose_stages(name, size)
-        self.projection = projected.Projection(list(stages.values()), width)
-        self.discriminator = projected.Discriminator(self.projection.shapes, width)
-        build = partial(TimmBackbone, name, size, list(stages), weights)
+        self.projection = projected.Projection(list(stages.values()), self.width)
+        self.discriminator = projected.Discriminator(self.projection.shapes, self.width, classes)
+        self.game = HingeGame(self, self.projection)
+        build = partial(TimmBackbone, name, size, list(stages), self.backbone_weights)
         self.add_pretrained("backbone", build, scores=True)
 
     def train_batch(self, batch: Batch) -> None:
         real = self.augment(batch["image"])
         real_logits = self.game.play(batch, real, generator_turn=self.every(self.critic_steps))
-        if isinstance(self.augment, AdaptiveAugment):
-            sign = real_logits.detach().float().nan_to_num().sign().mean()
-            images = len(real) * self.trainer.world_size
-            self.augment.observe(self.trainer.strategy.reduce(sign), images)
+        self.steer_augmentation(real_logits)
 
-    def finish_step(self) -> None:
-        if isinstance(self.augment, AdaptiveAugment):
-            if self.every(self.augment.INTERVAL):
-                self.augment.adapt()
-            self.track("augment/strength", self.augment.strength.clone())
-
-    def score(self, images: Tensor) -> Tensor:
-        """The discriminator's mean logit for each float image: N values."""
-        return self.game.score(images)
-
-    def forward(self, latents: Tensor) -> Tensor:
-        """N x `latent_size` to floats near [-1, 1], differentiably and with constant noise."""
-        return self.task(latents)
-
-    def score_batch(self, batch: Batch, index: int) -> dict[str, Tensor]:
-        return {} if self.from_export else mean_logits(self.task, self.score, batch["image"])
-
-    def _freeze_stages(self, count: int) -> None:
-        stages = [self.discriminator.stem, *self.discriminator.stack.blocks]
-        if not 0 <= count <= len(stages):
-            raise InputError(f"freeze_discriminator must be from 0 to {len(stages)} at this size.")
-        for stage in stages[:count]:
-            stage.requires_grad_(False)
-        self._frozen_untrained = count > 0
-        self.discriminator.register_load_state_dict_post_hook(self._note_trained)
-
-    def _note_trained(self, *_: Any) -> None:
-        self._frozen_untrained = False
-
-    def _check_frozen_stages(self) -> None:
-        if self._frozen_untrained:
-            raise InputError(
-                "freeze_discriminator would freeze random weights: this discriminator was never "
-                "trained, and an export holds none. Fine-tune from a checkpoint, or leave it at 0."
-            )
-
-    def load_networks(self, state: State, exported: bool) -> None:
-        super().load_networks(state, exported)
-        self._check_frozen_stages()
-
-    def on_fit_start(self) -> None:
-        self._check_frozen_stages()
-        super().on_fit_start()
+    def score(self, images: Tensor, *labels: Tensor) -> Tensor:
+        return self.game.score(images, *labels)

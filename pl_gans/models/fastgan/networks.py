@@ -22,6 +22,7 @@ from pl_gans.layers import (
     SpectralUpsampling,
     batch_norm,
 )
+from pl_gans.models.shared.conditioning import LabelProjection
 
 Size = tuple[int, int]
 
@@ -197,7 +198,9 @@ def quadrant(maps: Tensor, choice: Tensor) -> Tensor:
 class Discriminator(nn.Module):
     """Scores an image and its small version, and can decode both again from its features."""
 
-    def __init__(self, size: Size, channels: int, width: int, norm: Norm = batch_norm) -> None:
+    def __init__(
+        self, size: Size, channels: int, width: int, norm: Norm = batch_norm, classes: int = 0
+    ) -> None:
         super().__init__()
         side, small = min(size), small_side(size)
         widths = list(_scaled(DISCRIMINATOR_CHANNELS, width, 8, min(side, 256)).values())
@@ -222,18 +225,25 @@ class Discriminator(nn.Module):
             _decoder(inputs, channels, width, small)
             for inputs in (widths[-1], small_widths[-1], widths[-2])
         )
+        if classes:
+            self.large_projection = LabelProjection(widths[-1], classes)
+            self.small_projection = LabelProjection(small_widths[-1], classes)
 
     def forward(
-        self, large: Tensor, small: Tensor, part: Tensor | None = None
+        self, large: Tensor, small: Tensor, part: Tensor | None = None, labels: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor]]:
         """Logits (N x 50 for square images) and decoded images.
 
         The decoders run only when `part` chooses a `quadrant`. They give, each at the small size,
-        the large image, the small image and that quadrant.
+        the large image, the small image and that quadrant. With `classes`, it needs `labels`.
         """
         maps = self.stack(self.stem(large.contiguous(memory_format=torch.channels_last)))
         small_map = self.small_branch(small.contiguous(memory_format=torch.channels_last))
-        logits = torch.cat([self.large_head(maps[-1]), self.small_head(small_map)], 1).flatten(1)
+        logits = torch.cat([self.large_head(maps[-1]), self.small_head(small_map)], 1)
+        if labels is not None:
+            large_term = self.large_projection(maps[-1], labels)
+            logits = logits + torch.cat([large_term, self.small_projection(small_map, labels)], 1)
+        logits = logits.flatten(1)
         if part is None:
             return logits, []
         codes = maps[-1], small_map, quadrant(maps[-2], part)

@@ -5,6 +5,7 @@ the only trained part, judges the mixed maps.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +14,14 @@ from torch import Tensor, nn
 from pl_gans.errors import InputError
 from pl_gans.layers import SpectralConvolution, TimmBackbone, batch_norm, prepare_convolutions
 from pl_gans.models.fastgan.networks import size_at
+from pl_gans.models.shared.conditioning import LabelProjection
 
 # Maps with a shorter side than this say too little about where things are to repay their cost.
 LEAST_SIDE = 6
 # A head halves its map until the shorter side is at most this.
 JUDGED_SIDE = 8
+# The channels of a head's last map, in multiples of the width.
+HEAD_WIDTH = 8
 
 
 def backbone_input(size: tuple[int, int], side: int | None) -> tuple[int, int]:
@@ -78,7 +82,7 @@ def _head(shape: Sequence[int], width: int) -> nn.Module:
     halvings = max(1, (side // (JUDGED_SIDE + 1)).bit_length())
     layers = nn.Sequential()
     for remaining in reversed(range(halvings)):
-        outputs = 8 * width >> min(remaining, 3)
+        outputs = HEAD_WIDTH * width >> min(remaining, 3)
         halve = SpectralConvolution(inputs, outputs, 4, 2, 1)
         layers.extend([halve, batch_norm(outputs), nn.LeakyReLU(0.2, inplace=True)])
         inputs = outputs
@@ -86,11 +90,22 @@ def _head(shape: Sequence[int], width: int) -> nn.Module:
 
 
 class Discriminator(nn.Module):
-    """A small network for each of a `Projection`'s maps. It returns all their logits, N x K."""
+    """A small network for each of a `Projection`'s maps. It returns all their logits, N x K.
 
-    def __init__(self, shapes: Sequence[Sequence[int]], width: int) -> None:
+    With `classes`, it also takes their labels.
+    """
+
+    def __init__(self, shapes: Sequence[Sequence[int]], width: int, classes: int = 0) -> None:
         super().__init__()
         self.heads = nn.ModuleList(_head(shape, width) for shape in shapes)
+        if classes:
+            terms = (LabelProjection(HEAD_WIDTH * width, classes) for _ in shapes)
+            self.label_projections: Any = nn.ModuleList(terms)
 
-    def forward(self, maps: Sequence[Tensor]) -> Tensor:
-        return torch.cat([head(part).flatten(1) for head, part in zip(self.heads, maps)], 1)
+    def forward(self, maps: Sequence[Tensor], labels: Tensor | None = None) -> Tensor:
+        if labels is None:
+            logits = [head(part) for head, part in zip(self.heads, maps)]
+        else:
+            parts = zip(self.label_projections, self.heads, maps)
+            logits = [term.added_to(head, part, labels) for term, head, part in parts]
+        return torch.cat([part.flatten(1) for part in logits], 1)

@@ -56,17 +56,17 @@ def check_generator(network: Any, inputs: Sequence[Shape], output: Shape, *other
         )
 
 
-def takes_maps(generator: Any, latent_size: int, output: Shape) -> bool:
+def takes_maps(generator: Any, latent_size: int, output: Shape, *labels: Shape) -> bool:
     """Check a generator of samples. True if it wants its latents as N x `latent_size` x 1 x 1."""
     try:
-        trial("generator", generator, [(latent_size,)])
+        trial("generator", generator, [(latent_size,), *labels])
         inputs: Shape = (latent_size,)
     except InputError as error:
         try:
-            trial("generator", generator, [inputs := (latent_size, 1, 1)])
+            trial("generator", generator, [inputs := (latent_size, 1, 1), *labels])
         except InputError:
             raise error from error.__cause__
-    check_generator(generator, [inputs], output)
+    check_generator(generator, [inputs, *labels], output)
     return len(inputs) > 1
 
 
