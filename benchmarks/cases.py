@@ -68,6 +68,7 @@ CASES = {
     "fastgan, batch 32": Case(f"{PHOTOS} --data.batch_size=32", sample),
     "projected-gan": Case(f"{PHOTOS} --model.backbone_weights=resnet18.safetensors", sample),
     "dcgan": Case(PHOTOS, sample),
+    "stylegan2": Case(PHOTOS, sample, cycle=16),
     "pix2pix": Case(f"--data.root=pairs {VGG16}", translate(256)),
     "cyclegan": Case("--data.root=domains", translate(256)),
     "stargan": Case("--data.root=classes", translate(128, to="y"), cycle=5),

@@ -156,6 +156,13 @@ FAMILIES = {
         terms("adversarial", "adversarial penalty"),
         sample,
     ),
+    "stylegan2": Family(
+        pl_gans.StyleGAN2Module,
+        LATENT | {"max_width": 8, "r1_every": 2, "path_length_every": 2, "augment_horizon": 40},
+        FOLDER,
+        terms("adversarial path_length", "adversarial r1"),
+        sample,
+    ),
     "pix2pix": Family(
         pl_gans.Pix2PixModule,
         SMALL | {"lpips": False},

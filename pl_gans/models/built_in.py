@@ -19,3 +19,4 @@ from pl_gans.models.real_esrgan.module import RealESRGANModule as RealESRGANModu
 from pl_gans.models.singan.module import SinGANModule as SinGANModule
 from pl_gans.models.srgan.module import SRGANModule as SRGANModule
 from pl_gans.models.stargan.module import StarGANModule as StarGANModule
+from pl_gans.models.stylegan2.module import StyleGAN2Module as StyleGAN2Module
