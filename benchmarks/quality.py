@@ -44,9 +44,10 @@ class Curve(L.Callback):
         self.started = time.process_time() - spent
 
 
-def train(root, preset, seed, seconds, grid):
+def train(root, preset, seed, seconds, grid, options):
     torch.set_num_threads(1)
     small = ["--data.image_size=64", "--model.width=16", "--model.compiled=false"]
+    small += [f"--{option}" for option in options]
     model, data = build(
         [f"--preset={preset}", f"--data.root={root}", f"--model.seed={seed}", *small]
     )
@@ -90,6 +91,7 @@ if __name__ == "__main__":
         training.add_argument(name)
     training.add_argument("--seconds", type=int, nargs="+", default=[100, 200, 400, 600])
     training.add_argument("--grid", type=Path, help="write the final samples here")
+    training.add_argument("--options", nargs="+", default=[], help="such as model.width=8")
     plotting.set_defaults(run=plot)
     plotting.add_argument("curves", type=Path)
     plotting.add_argument("out", type=Path)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pl_gans
@@ -306,6 +306,13 @@ FAMILIES = {
         lambda model: convert(model, (say(8, 220, 1.0), 8000)),
         lacks=("fid", "onnx", "images"),
     ),
+}
+# A name of the form "preset+variant" checks another mode of that preset.
+FAMILIES |= {
+    f"{name}+classes": replace(
+        FAMILIES[name], options=FAMILIES[name].options | {"conditional": True}, source=CLASSES
+    )
+    for name in ("fastgan", "stylegan2")
 }
 
 

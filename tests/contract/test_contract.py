@@ -216,7 +216,8 @@ def test_onnx_draws_what_the_model_does(family, photos):
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     if hasattr(model, "latents"):
         inputs = {"latents": model.latents(5)}
-        expected = model.sample(latents=inputs["latents"])
+        inputs |= {"labels": torch.eye(3)[[0, 2, 1, 1, 0]]} if hasattr(model, "labels") else {}
+        expected = model.sample(latents=inputs["latents"], label=inputs.get("labels"))
     else:
         images, labels = pictures(5, 96, 32), torch.eye(3)[[0, 2, 1, 1, 0]]
         conditions = {"labels": labels} if hasattr(model, "labels") else {}
@@ -227,7 +228,7 @@ def test_onnx_draws_what_the_model_does(family, photos):
 
 
 def test_every_preset_is_covered():
-    assert FAMILIES.keys() == PRESETS.keys()
+    assert {name.partition("+")[0] for name in FAMILIES} == PRESETS.keys()
 
 
 @pytest.mark.parametrize("preset", PRESETS)

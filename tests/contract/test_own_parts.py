@@ -35,6 +35,7 @@ OWN = {
     "fastgan": lambda: (Dreamer(), Critic()),
     "projected-gan": lambda: (Dreamer(), None),
     "dcgan": lambda: (Dreamer(), Critic()),
+    "stylegan2": lambda: (Dreamer(), Critic()),
     "pix2pix": lambda: (Painter(), Critic(6)),
     "cyclegan": lambda: (Painter(), Critic()),
     "stargan": lambda: (Painter(), Critic(labels=3)),

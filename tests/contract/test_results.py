@@ -144,7 +144,7 @@ def test_the_share_of_time_for_evaluation_carries_over_resumes(photos, monkeypat
 @pytest.mark.parametrize("preset", FAMILIES)
 def test_a_presets_stages_and_schedules_fit_a_short_run(preset, photos):
     family, rates = FAMILIES[preset], []
-    stated = registry.read_preset(preset)["model"].get("init_args", {})
+    stated = registry.read_preset(preset.partition("+")[0])["model"].get("init_args", {})
     options = {
         key: value
         for key, value in family.tiny(photos).items()

@@ -18,6 +18,9 @@ CEILINGS = {
     "projected-gan": 620,
     "dcgan": 160,
     "wgan-gp": 450,
+    "stylegan2": 9000,
+    "fastgan+classes": 9000,
+    "stylegan2+classes": 9000,
     "pix2pix": 250,
     "cyclegan": 1070,
     "stargan": 570,
@@ -39,6 +42,8 @@ CEILINGS = {
 # The presets that cannot have `deterministic=True` on CUDA, and why. The manual lists the same.
 UNREPEATABLE = {
     "fastgan-gp": ["grid_sampler_2d_backward"],  # From ADA, which the tiny model has.
+    "stylegan2": ["grid_sampler_2d_backward"],
+    "stylegan2+classes": ["grid_sampler_2d_backward"],
     "cyclegan": ["reflection_pad2d_backward"],
     "adain-vc": ["reflection_pad1d_backward"],
 }

@@ -28,7 +28,7 @@ class PathLength(nn.Module):
         # Small float16 gradients vanish, and compiled graphs have no second derivative.
         with full_precision(styles), torch.compiler.set_stance("force_eager"):
             images = synthesis(styles)
-            direction = torch.randn_like(images) / images.shape[2]
+            direction = torch.randn(images.shape, device=images.device) / images.shape[2]
             (jacobian,) = torch.autograd.grad(images, styles, direction, create_graph=True)
         lengths = jacobian.square().sum(2).mean(1).sqrt()
         mean = self.mean.lerp(lengths.detach().mean(), self.RATE)

@@ -159,5 +159,9 @@ class _Perceptual:
         if self.network is None:
             with torch.random.fork_rng([]):
                 self.network = LPIPS(self.weights).to(targets)
-        factor = max(1, images.shape[2] // LPIPS_SIDE)
-        return self.network(F.avg_pool2d(images, factor), F.avg_pool2d(targets, factor))
+        if (factor := images.shape[2] // LPIPS_SIDE) > 1:
+            # Contiguous, since MPS gets the gradient of channels-last pooling wrong.
+            images, targets = (
+                F.avg_pool2d(part.contiguous(), factor) for part in (images, targets)
+            )
+        return self.network(images, targets)
