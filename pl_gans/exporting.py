@@ -169,7 +169,10 @@ def _export_onnx(graph: Graph, path: Path, device: torch.device) -> None:
     batch = torch.export.Dim("batch")
     free: list[dict[int, Any]] = [{0: batch} for _ in inputs]
     smaller = [part[:1] for part in inputs]
-    if graph.multiple:
+    if graph.multiple and inputs[0].ndim == 3:
+        free[0] |= {2: "frames"}
+        smaller[0] = smaller[0][:, :, : graph.multiple]
+    elif graph.multiple:
         free[0] |= {2: "height", 3: "width"}
         height, width = inputs[0].shape[2:]
         smaller[0] = smaller[0][:, :, : height // 2, : width // 3 * 2]

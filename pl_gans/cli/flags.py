@@ -9,6 +9,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import docstring_parser
 
 from pl_gans.cli.arguments import image_size
+from pl_gans.tasks.base import Model
 
 # For the arguments that many functions have, and whose docstrings therefore leave them out.
 USUAL_HELP = {
@@ -22,6 +23,7 @@ USUAL_HELP = {
     "tile": "The side of the squares in which large inputs go through.",
     "rescale": "Translate inputs that are far larger than those in training at the trained scale.",
     "format": "The file format of the results.",
+    "vocoder": "A trained vocoder, to make the sound in place of Griffin-Lim.",
     "ensemble": "Average over the eight mirrored and transposed forms.",
 }
 
@@ -43,9 +45,20 @@ def add_flags(parser: Any, function: Callable[..., Any], names: Collection[str])
         )
 
 
-def _options(hint: Any) -> dict[str, Any]:
+def model_arguments(function: Callable[..., Any]) -> list[str]:
+    """Those whose flags name a saved model, which the command opens for `function`."""
+    return [name for name, hint in get_type_hints(function).items() if _required(hint) is Model]
+
+
+def _required(hint: Any) -> Any:
     if get_origin(hint) in (Union, UnionType):
-        hint = next(part for part in get_args(hint) if part is not NoneType)
+        return next(part for part in get_args(hint) if part is not NoneType)
+    return hint
+
+
+def _options(hint: Any) -> dict[str, Any]:
+    if (hint := _required(hint)) is Model:
+        return {"metavar": "MODEL"}
     if hint is bool:
         return {"action": argparse.BooleanOptionalAction}
     if get_origin(hint) is Literal:

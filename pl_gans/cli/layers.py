@@ -16,7 +16,7 @@ from pl_gans.runs.saved import SavedModel
 
 Config = dict[str, Any]
 # The data's values of these are linked to the model's.
-LINKED = ("image_size", "channels", "input_channels", "scale")
+LINKED = ("image_size", "channels", "input_channels", "scale", "sample_rate")
 # A new run does not inherit these from the model that it fine-tunes.
 _OF_ONE_RUN = ("seed", "optimization", "compiled", "micro_batches")
 

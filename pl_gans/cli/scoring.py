@@ -10,11 +10,12 @@ from lightning.pytorch import Trainer
 
 from pl_gans.cli.arguments import MODEL, add_model_options
 from pl_gans.cli.configuration import GANCommandLine
-from pl_gans.cli.using import choose_device
+from pl_gans.cli.using import choose_device, open_model
 from pl_gans.core.examples import Examples
 from pl_gans.errors import InputError
 from pl_gans.media.writing import to_grid, write_image
 from pl_gans.messages import say
+from pl_gans.tasks import VoiceConverter
 from pl_gans.tasks.outputs import refuse_existing
 
 SHOWN = 8
@@ -41,6 +42,7 @@ def score(command: str, arguments: list[str]) -> None:
         "--out", type=Path, help=f"the sheet; by default the first free {command}-N.png"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace an existing sheet")
+    parser.add_argument("--vocoder", metavar="MODEL", help="score converted speech through this")
     options, flags = parser.parse_known_args(arguments)
     sheet = options.out or Path(f"{command}-1.png")
     while not options.out and sheet.exists():
@@ -49,6 +51,10 @@ def score(command: str, arguments: list[str]) -> None:
 
     device, split = choose_device(options.device), "test" if command == "test" else "val"
     model, data = with_its_data(options.model, options.kind, flags)
+    if options.vocoder:
+        if not isinstance(model.task, VoiceConverter):
+            raise InputError(f"--vocoder does not apply to a {model.family} model.")
+        model.task.use_vocoder(open_model(options.vocoder, None).to(device))
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     trainer = Trainer(
         accelerator=device.type,

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterator
 
 from pl_gans.cli.arguments import MODEL, OWN_PARSERS, add_model_options
-from pl_gans.cli.flags import add_flags
+from pl_gans.cli.flags import add_flags, model_arguments
 from pl_gans.cli.using import choose_device, open_model
 from pl_gans.errors import InputError
 from pl_gans.models import registry
@@ -39,6 +39,8 @@ def run(command: str, arguments: list[str]) -> None:
     for key in (key for key in parameters if parameters[key].default is inspect.Parameter.empty):
         if key not in options:
             raise InputError(f"A {model.family} model needs --{key}.")
+    for key in options.keys() & model_arguments(method):
+        options[key] = open_model(options[key], None).to(device)
     model.to(device)
     method(**options)
 

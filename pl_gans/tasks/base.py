@@ -24,7 +24,7 @@ class Inputs(tuple[Tensor, ...]):
 class Graph(NamedTuple):
     """A one-pass network for ONNX, with float examples of its inputs, at least three of each.
 
-    The batch size is free. So are the sides of the first input, in steps of any `multiple`.
+    The batch size is free. So are the first input's sides or frames, in steps of any `multiple`.
     """
 
     name: str
@@ -60,6 +60,12 @@ class Examples(Protocol):
 
     def first_batch(self, count: int) -> Batch:
         """The first items of validation, as its loader gives them."""
+
+
+class Model(Protocol):
+    """A trained module. A command's argument of this type is a flag that names a saved model."""
+
+    task: Any
 
 
 def unseen_inputs(examples: Examples, key: str, count: int) -> tuple[Images, int]:
