@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _DATA = (
     "CaptionedImage Font ImageFolder LabelledImage PairedImage SingleImage Speech SuperResolution "
-    "UnpairedImage"
+    "UnpairedImage Waveform"
 )
 _HOMES = {
     "GANModule": "pl_gans.core.module",

@@ -9,6 +9,7 @@ from pl_gans.data.single_image import SingleImageDataModule
 from pl_gans.data.speech import SpeechDataModule
 from pl_gans.data.super_resolution import SuperResolutionDataModule
 from pl_gans.data.translation import PairedImageDataModule, UnpairedImageDataModule
+from pl_gans.data.waveforms import WaveformDataModule
 from pl_gans.media.audio import read_audio
 from pl_gans.media.reading import read_image
 from pl_gans.media.scripts import covering_characters
@@ -23,6 +24,7 @@ __all__ = [
     "SpeechDataModule",
     "SuperResolutionDataModule",
     "UnpairedImageDataModule",
+    "WaveformDataModule",
     "covering_characters",
     "draw_flowers",
     "read_audio",

@@ -14,9 +14,12 @@ from pl_gans.core.batches import Batch
 from pl_gans.data.loader import Position
 from pl_gans.data.names import stem_key
 from pl_gans.data.tables import Table
+from pl_gans.media.audio import Clip
 from pl_gans.media.recordings import Recordings
 from pl_gans.randomness import stream
 
+# The rows of a store that each recording has.
+Spans = dict[str, slice]
 # Time warping compares all pairs of frames. More items than this would only slow validation.
 MOST_SCORED_FRAMES, MOST_SCORED_ITEMS = 4096, 200
 _BLOCK_FRAMES = 1 << 14
@@ -29,6 +32,26 @@ def _utterance(name: str) -> str:
     )
 
 
+def hold_out_spans(spans: Spans, share: float) -> tuple[Spans, Spans]:
+    """The rest and about `share` of the recordings; both are the whole where none can be spared.
+
+    They are chosen by name, so that speakers hold out the same sentences. A single one gives its
+    end.
+    """
+    utterances = sorted(set(map(_utterance, spans)))
+    cuts = {name: span.stop - int(share * (span.stop - span.start)) for name, span in spans.items()}
+    if len(utterances) == 1 and all(cuts[name] < span.stop for name, span in spans.items()):
+        return (
+            {name: slice(span.start, cuts[name]) for name, span in spans.items()},
+            {name: slice(cuts[name], span.stop) for name, span in spans.items()},
+        )
+    kept, held = (
+        {name: span for name, span in spans.items() if _utterance(name) in chosen}
+        for chosen in (set(part.names) for part in Table(utterances, {}).hold_out(share, 2, 1))
+    )
+    return kept, held
+
+
 @dataclass
 class Voice:
     """Some recordings of one speaker, joined end to end so that short ones train too."""
@@ -36,7 +59,7 @@ class Voice:
     speaker: str
     folder: Path
     recordings: Recordings
-    spans: dict[str, slice]
+    spans: Spans
 
     def __post_init__(self) -> None:
         self.names, spans = list(self.spans), self.spans.values()
@@ -58,26 +81,19 @@ class Voice:
     def path(self, name: str) -> Path:
         return self.folder / name
 
+    def clip(self, name: str) -> Clip:
+        """The sound of `utterance`."""
+        path, span, store = self.path(name), self.spans[name], self.recordings
+        whole = store.spans[path.relative_to(store.root).as_posix()]
+        start, stop = (
+            (row - whole.start) / (whole.stop - whole.start)
+            for row in (span.start, min(span.stop, span.start + MOST_SCORED_FRAMES))
+        )
+        return Clip(path, store.trim, start, stop)
+
     def hold_out(self, share: float) -> tuple["Voice", "Voice"]:
-        """Chosen by name, so that speakers hold out the same sentences; or a single file's end."""
-        cuts = {
-            name: span.stop - int(share * (span.stop - span.start))
-            for name, span in self.spans.items()
-        }
-        if len(set(map(_utterance, self.names))) == 1 and all(
-            cuts[name] < span.stop for name, span in self.spans.items()
-        ):
-            parts = [
-                {name: slice(span.start, cuts[name]) for name, span in self.spans.items()},
-                {name: slice(cuts[name], span.stop) for name, span in self.spans.items()},
-            ]
-        else:
-            table = Table(sorted(set(map(_utterance, self.names))), {})
-            parts = [
-                {name: span for name, span in self.spans.items() if _utterance(name) in chosen}
-                for chosen in (set(part.names) for part in table.hold_out(share, 2, 1))
-            ]
-        return replace(self, spans=parts[0]), replace(self, spans=parts[1])
+        kept, held = hold_out_spans(self.spans, share)
+        return replace(self, spans=kept), replace(self, spans=held)
 
     def sums(self) -> np.ndarray:
         """3 x (bins + 1): the count, sum and sum of squares of each bin, and of voiced ln F0."""
@@ -132,6 +148,7 @@ class Conversions:
     A batch has "conversions": for each item, the "source" and "target" speakers, the "features"
     and "file" of the utterance, and the same of a "reference" by the target. "truth" is the
     target's recording of the same name, or `None`. "seen" says if training heard the source.
+    "clips" has the sounds of the "source", the "reference" and any "truth", still to be read.
     """
 
     def __init__(self, voices: Sequence[Voice], seen: set[str], parallel: bool) -> None:
@@ -171,4 +188,6 @@ class Conversions:
             "reference": target.utterance(reference),
             "reference_file": target.path(reference),
             "truth": target.utterance(truth) if truth else None,
+            "clips": {"source": source.clip(name), "reference": target.clip(reference)}
+            | ({"truth": target.clip(truth)} if truth else {}),
         }

@@ -1,9 +1,10 @@
 """Reads, resamples and writes recordings: float32 mono waveforms in [-1, 1]."""
 
+import math
 import warnings
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -91,6 +92,20 @@ def trimmed(waveform: np.ndarray, decibels: float | None) -> np.ndarray:
         if decibels
         else waveform
     )
+
+
+class Clip(NamedTuple):
+    """The part of a file from `start` to `stop`, which are shares of what `trim` leaves of it."""
+
+    path: Path
+    trim: float | None
+    start: float
+    stop: float
+
+    def read(self) -> tuple[np.ndarray, int]:
+        waveform, rate = read_audio(self.path)
+        length = len(waveform := trimmed(waveform, self.trim))
+        return waveform[int(self.start * length) : math.ceil(self.stop * length)], rate
 
 
 def split_at_pauses(waveform: np.ndarray, rate: int, seconds: float = 20) -> list[slice]:

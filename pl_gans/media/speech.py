@@ -3,17 +3,22 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
 
 from pl_gans.errors import InputError, require_at_least, require_choice
 from pl_gans.media.audio import audio_library
+from pl_gans.media.mel import LogMel, MelSettings
 
 FeatureKind = Literal["mel", "fine-mel", "world"]
 # The usual sample rate and number of bins.
 _USUAL = {"mel": (22_050, 80), "fine-mel": (24_000, 512), "world": (16_000, 36)}
-_EMPHASIS, _GRIFFIN_LIM_ITERATIONS, _CEPSTRAL_ORDER = 0.97, 64, 24
+_FINE = {"emphasis": 0.97, "floor": 1e-4, "ceiling": 10.0}
+_GRIFFIN_LIM_ITERATIONS, _CEPSTRAL_ORDER = 64, 24
+# No recording's log10 mel features reach this; an untrained network's could overflow.
+LOUDEST = 2
 
 
 class Analysis(NamedTuple):
@@ -52,48 +57,43 @@ class Mel(FrontEnd):
     """
 
     @cached_property
-    def framing(self) -> dict[str, Any]:
+    def settings(self) -> MelSettings:
         if self.kind == "mel":
             hop = 2 ** round(math.log2(self.sample_rate * 256 / 22_050))
         else:
             hop = self.sample_rate // 80
         size = 2 ** math.ceil(math.log2(4 * hop))
-        return {"n_fft": size, "hop_length": hop, "win_length": 4 * hop, "center": False}
+        plain = MelSettings(self.sample_rate, self.bins, size, hop, 4 * hop)
+        return plain if self.kind == "mel" else plain.changed(_FINE)
 
     @cached_property
-    def _filters(self) -> np.ndarray:
-        return audio_library("librosa").filters.mel(
-            sr=self.sample_rate, n_fft=self.framing["n_fft"], n_mels=self.bins
-        )
+    def _log_mel(self) -> LogMel:
+        # In float32, rounding would show in the bands above a recording's bandwidth.
+        return LogMel(self.settings).double()
 
     @cached_property
     def _inverse_filters(self) -> np.ndarray:
         # Fine banks are rank-deficient, and a true inverse would amplify their noise.
-        return np.linalg.pinv(self._filters, 0.02)
-
-    @property
-    def _padding(self) -> int:
-        return (self.framing["n_fft"] - self.framing["hop_length"]) // 2
+        return np.linalg.pinv(self.settings.filters(), 0.02)
 
     def analyse(self, waveform: np.ndarray, for_synthesis: bool = False) -> Analysis:
-        fine = self.kind == "fine-mel"
-        if fine:
-            waveform = np.append(waveform[:1], waveform[1:] - _EMPHASIS * waveform[:-1])
-        hop = self.framing["hop_length"]
-        rest = self.framing["n_fft"] - hop - self._padding + -len(waveform) % hop
-        padded = np.pad(waveform, (self._padding, rest), "reflect")
-        mel = self._filters @ np.abs(audio_library("librosa").stft(padded, **self.framing))
-        return Analysis(np.log10(mel.clip(1e-4, 10) if fine else mel.clip(1e-5)))
+        return Analysis(self._log_mel(torch.tensor(waveform)[None])[0].float().numpy())
 
     def synthesise(self, analysis: Analysis) -> np.ndarray:
-        librosa = audio_library("librosa")
-        # No recording reaches this ceiling; an untrained network's output could overflow.
-        magnitudes = (self._inverse_filters @ 10 ** analysis.features.clip(max=2)).clip(0)
+        librosa, settings = audio_library("librosa"), self.settings
+        magnitudes = (self._inverse_filters @ 10 ** analysis.features.clip(max=LOUDEST)).clip(0)
         waveform = librosa.griffinlim(
-            magnitudes, n_iter=_GRIFFIN_LIM_ITERATIONS, random_state=0, **self.framing
-        )[self._padding :][: magnitudes.shape[1] * self.framing["hop_length"]]
-        if self.kind == "fine-mel":
-            return librosa.effects.deemphasis(waveform, coef=_EMPHASIS, zi=0)
+            magnitudes,
+            n_iter=_GRIFFIN_LIM_ITERATIONS,
+            n_fft=settings.n_fft,
+            hop_length=settings.hop_length,
+            win_length=settings.window_length,
+            center=False,
+            random_state=0,
+        )
+        waveform = waveform[settings.padding :][: magnitudes.shape[1] * settings.hop_length]
+        if settings.emphasis:
+            return librosa.effects.deemphasis(waveform, coef=settings.emphasis, zi=0)
         return waveform
 
     def cepstra(self, features: np.ndarray) -> np.ndarray:
@@ -133,7 +133,7 @@ def build_front_end(kind: FeatureKind, sample_rate: int | None, bins: int | None
     usual_rate, usual_bins = _USUAL[kind]
     if kind == "world":
         return World(kind, sample_rate or usual_rate, bins or usual_bins)
-    most = Mel(kind, sample_rate or usual_rate, usual_bins).framing["n_fft"] // 4
+    most = Mel(kind, sample_rate or usual_rate, usual_bins).settings.n_fft // 4
     if bins and bins > most:
         raise InputError(f"At this sample rate, {kind} features have at most {most} bins.")
     return Mel(kind, sample_rate or usual_rate, bins or min(usual_bins, most))

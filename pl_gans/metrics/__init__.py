@@ -7,7 +7,11 @@ from pl_gans.metrics.frechet import frechet_distance
 from pl_gans.metrics.images import ByClass, Comparison, Images, samples_of
 from pl_gans.metrics.scores import compare
 from pl_gans.metrics.single_image import SIFID, pixel_diversity
-from pl_gans.metrics.speech import mel_cepstral_distortion, modulation_spectra_distance
+from pl_gans.metrics.speech import (
+    mel_cepstral_distortion,
+    modulation_spectra_distance,
+    waveform_cepstra,
+)
 
 __all__ = [
     "SIFID",
@@ -28,4 +32,5 @@ __all__ = [
     "psnr",
     "samples_of",
     "ssim",
+    "waveform_cepstra",
 ]

@@ -4,9 +4,21 @@ import math
 
 import numpy as np
 
-from pl_gans.media.audio import audio_library
+from pl_gans.media.audio import SILENT_BELOW, audio_library, resample, trimmed
+from pl_gans.media.speech import Mel
 
 _WINDOW, _HOP, _POWER_FLOOR = 64, 32, 1e-10
+_COMMON_FEATURES, _TRIM_DECIBELS = Mel("mel", 16_000, 80), 30
+
+
+def waveform_cepstra(waveform: np.ndarray, sample_rate: int) -> np.ndarray:
+    """24 x T mel-cepstra of a mono waveform, by one analysis whatever model made it.
+
+    The sound is taken at 16 kHz and at full scale, without the ends that are 30 dB below its peak.
+    """
+    samples = resample(waveform, sample_rate, _COMMON_FEATURES.sample_rate)
+    samples = trimmed(samples / max(SILENT_BELOW, np.abs(samples).max()), _TRIM_DECIBELS)
+    return _COMMON_FEATURES.cepstra(_COMMON_FEATURES.analyse(samples).features)
 
 
 def mel_cepstral_distortion(first: np.ndarray, second: np.ndarray) -> float:

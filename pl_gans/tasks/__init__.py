@@ -9,6 +9,7 @@ from pl_gans.tasks.single_image import SingleImageSampler
 from pl_gans.tasks.text_to_image import TextToImage
 from pl_gans.tasks.translator import Translator, TwoWayTranslator
 from pl_gans.tasks.upscaler import Upscaler
+from pl_gans.tasks.vocoder import Vocoder
 from pl_gans.tasks.voice_converter import VoiceConverter
 
 __all__ = [
@@ -25,5 +26,6 @@ __all__ = [
     "Translator",
     "TwoWayTranslator",
     "Upscaler",
+    "Vocoder",
     "VoiceConverter",
 ]

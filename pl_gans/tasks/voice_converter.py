@@ -2,37 +2,27 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pl_gans.errors import InputError, require_at_least
-from pl_gans.media.audio import (
-    AUDIO_SUFFIXES,
-    as_waveform,
-    is_silent,
-    read_audio,
-    resample,
-    split_at_pauses,
-    write_audio,
-)
-from pl_gans.media.scanning import find_files
-from pl_gans.media.speech import Analysis, FrontEnd
-from pl_gans.metrics import mel_cepstral_distortion, modulation_spectra_distance
-from pl_gans.tasks import outputs
-from pl_gans.tasks.base import Batch, Examples, Sound, Task
-from pl_gans.transforms import resize
+from pl_gans.errors import InputError
+from pl_gans.media.audio import as_waveform
+from pl_gans.media.speech import LOUDEST, Analysis, FrontEnd, Mel
+from pl_gans.metrics import mel_cepstral_distortion, modulation_spectra_distance, waveform_cepstra
+from pl_gans.tasks.base import Batch, Examples, Model, Sound, Task
+from pl_gans.tasks.sounds import PREVIEW_SECONDS, PREVIEWED_SOUNDS, by_pieces, spectrogram_pictures
+from pl_gans.tasks.vocoder import Vocoder
 
-# From bins x T features, as `SpeechDataModule` makes them, to a waveform at the features' rate.
-Vocoder = Callable[[Tensor], Any]
+# A trained vocoder; or any function from bins x T features, as `SpeechDataModule` makes them, to a
+# waveform at the features' rate.
+AnyVocoder = Model | Vocoder | Callable[[Tensor], Any]
+Synthesis = Callable[[Analysis], np.ndarray]
 # One of the "conversions" in a held-out batch of `SpeechDataModule`.
 Item = dict[str, Any]
-PREVIEW_SIZE, PREVIEW_SECONDS, PREVIEWED_SOUNDS = (96, 192), 10, 2
-_FADE_SECONDS = 0.005
 
 
 class VoiceConverter(Task):
@@ -50,6 +40,7 @@ class VoiceConverter(Task):
     def __init__(self, generator: nn.Module, front_end: FrontEnd) -> None:
         super().__init__(generator)
         self.front_end = front_end
+        self.vocoder: AnyVocoder | None = None
 
     def convert_item(self, item: Item) -> Tensor:
         """The bins x T features of a held-out utterance in its target's voice."""
@@ -62,66 +53,77 @@ class VoiceConverter(Task):
     def own_scores(self, item: Item, converted: Tensor) -> dict[str, float]:
         return {}
 
+    def use_vocoder(self, vocoder: AnyVocoder | None) -> None:
+        """Make this the vocoder of previews, of scores, and of conversions that name none.
+
+        It is not saved with the model, and stays on its own device. `None` is Griffin-Lim again.
+        """
+        self.synthesis(vocoder)  # It refuses a mismatch.
+        self.vocoder = vocoder
+
+    def synthesis(self, vocoder: AnyVocoder | None) -> Synthesis:
+        """The way from this model's features to sound. A vocoder that does not fit is refused."""
+        if vocoder is None:
+            return self.front_end.synthesise
+        if not isinstance(self.front_end, Mel):
+            raise InputError("A vocoder takes mel features, and this model has WORLD's.")
+        if isinstance(vocoder, str | os.PathLike):
+            raise InputError(f"Open the vocoder first, with pl_gans.load({os.fspath(vocoder)!r}).")
+        task = getattr(vocoder, "task", vocoder)
+        if isinstance(task, Vocoder):
+            bridged = task.bridged(self.front_end.settings)
+            return lambda analysis: bridged(analysis.features.clip(max=LOUDEST)).numpy()
+        if isinstance(task, Task) or not callable(vocoder):
+            kind = getattr(vocoder, "family", type(vocoder).__name__)
+            raise InputError(f"The vocoder must make sound from features, which a {kind} does not.")
+        return lambda analysis: as_waveform(
+            torch.as_tensor(vocoder(self.tensor(analysis.features))).flatten()
+        )
+
     def convert_pieces(
         self,
         waveform: Any,
         sample_rate: int | None,
         change: Callable[[Analysis], Analysis],
-        vocoder: Vocoder | None,
+        vocoder: AnyVocoder | None,
     ) -> Tensor:
         """Apply `change` to the analysis of each piece between pauses, and join the sounds."""
-        if isinstance(waveform, str | os.PathLike):
-            waveform, sample_rate = read_audio(waveform)
-        if sample_rate is None:
-            raise InputError("A waveform needs its sample_rate.")
-        require_at_least(1000, sample_rate=sample_rate)
-        waveform, rate = as_waveform(waveform), self.front_end.sample_rate
-        if vocoder and self.front_end.kind == "world":
-            raise InputError("A vocoder takes mel features, and this model has WORLD's.")
-        result = np.zeros_like(waveform)
-        for piece in split_at_pauses(waveform, sample_rate):
-            # The networks' norms would blow silence up to the loudness of speech.
-            if is_silent(waveform[piece]):
-                continue
-            source = self.front_end.analyse(resample(waveform[piece], sample_rate, rate), True)
+        synthesise = self.synthesis(self.vocoder if vocoder is None else vocoder)
+
+        def convert(samples: np.ndarray) -> np.ndarray:
             with self.inferring():
-                analysis = change(source)
-                sound = (
-                    as_waveform(torch.as_tensor(vocoder(self.tensor(analysis.features))).flatten())
-                    if vocoder
-                    else self.front_end.synthesise(analysis)
-                )
-            sound = resample(sound, rate, sample_rate)[: len(result[piece])]
-            ramp = np.arange(1, len(sound) + 1, dtype=np.float32) / (_FADE_SECONDS * sample_rate)
-            result[piece][: len(sound)] = sound * np.minimum(ramp, ramp[::-1]).clip(max=1)
-        result /= max(1, result.max(), -result.min())
-        return torch.from_numpy(result)
+                return synthesise(change(self.front_end.analyse(samples, True)))
+
+        return by_pieces(convert, self.front_end.sample_rate, waveform, sample_rate)
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values).to(self.reference)
 
     def scores(self, batch: Batch, pretrained: Mapping[str, Any]) -> dict[str, Tensor]:
         """`msd`, and `mcd` for parallel sentences, each beside the unconverted source's."""
-        columns = defaultdict(list)
+        rows = []
         for item, converted in zip(batch["conversions"], self.predict(batch, 0)):
             parallel = item["truth"] is not None
-            ours, source, theirs = (
-                self.front_end.cepstra(features.cpu().numpy())
-                for features in (
-                    converted,
-                    item["features"],
-                    item["truth" if parallel else "reference"],
-                )
-            )
+            features = converted, item["features"], item["truth" if parallel else "reference"]
+            ours, source, target = (self.front_end.cepstra(part.cpu().numpy()) for part in features)
             with self.inferring():
-                scores = self.own_scores(item, converted)
-            for suffix, cepstra in (("", ours), ("_unconverted", source)):
-                scores[f"msd{suffix}"] = modulation_spectra_distance(cepstra, theirs)
-                if parallel:
-                    scores[f"mcd{suffix}"] = mel_cepstral_distortion(cepstra, theirs)
-            for name, value in scores.items():
-                columns[name].append(value)
-        return {name: torch.tensor(values) for name, values in columns.items()}
+                rows.append(
+                    self.own_scores(item, converted) | _distances(ours, source, target, parallel)
+                )
+        return _columns(rows)
+
+    def waveform_scores(self, batch: Batch) -> dict[str, Tensor]:
+        """The same distances under `waveform/`, from what is heard and not from the features."""
+        rows = []
+        for item in batch["conversions"]:
+            clips = item["clips"]
+            waveform, rate = clips["source"].read()
+            ours = waveform_cepstra(self.convert_like(item, waveform, rate).numpy(), rate)
+            target = waveform_cepstra(*clips.get("truth", clips["reference"]).read())
+            rows.append(
+                _distances(ours, waveform_cepstra(waveform, rate), target, "truth" in clips)
+            )
+        return {f"waveform/{name}": values for name, values in _columns(rows).items()}
 
     def predict(self, batch: Batch, seed: int) -> list[Tensor]:
         """The converted bins x T features of each held-out utterance."""
@@ -131,21 +133,19 @@ class VoiceConverter(Task):
     def preview(self, examples: Examples, count: int, seed: int) -> Tensor:
         """Held-out features, stretched to one size: the source, the result and the target."""
         batch, rows = examples.first_batch(count), []
+        # WORLD's first coefficient, the loudness, would leave no contrast for the others.
+        first = int(self.front_end.kind == "world")
         for item, converted in zip(batch["conversions"], self.predict(batch, 0)):
             target = item["reference"] if item["truth"] is None else item["truth"]
-            parts = [part.float() for part in (item["features"], converted, target)]
-            # WORLD's first coefficient, the loudness, would leave no contrast for the others.
-            parts = [part[int(self.front_end.kind == "world") :].flip(0) for part in parts]
-            images = torch.cat([resize(part[None, None], PREVIEW_SIZE) for part in parts])
-            low, high = images[::2].aminmax()
-            rows.append(((images - low) / (high - low + 1e-6) * 255).clamp(0, 255).byte())
+            parts = item["features"], converted, target
+            rows.append(spectrogram_pictures([part[first:] for part in parts]))
         return torch.stack(rows)
 
     def preview_sounds(self, examples: Examples) -> dict[str, Sound]:
         """For `SampleGrid`: waveforms and their rates, of the first previews before and after."""
         sounds: dict[str, Sound] = {}
         for index, item in enumerate(examples.first_batch(PREVIEWED_SOUNDS)["conversions"]):
-            waveform, rate = read_audio(item["file"])
+            waveform, rate = item["clips"]["source"].read()
             source = waveform[: PREVIEW_SECONDS * rate]
             converted = self.convert_like(item, source, rate)
             sounds |= {
@@ -155,18 +155,20 @@ class VoiceConverter(Task):
         return sounds
 
 
-def convert_recordings(
-    convert: Callable[[np.ndarray, int], Tensor], source: Path, out: Path, overwrite: bool
-) -> None:
-    """The body of a `generate` from recordings to WAV files."""
+def _distances(
+    converted: np.ndarray, source: np.ndarray, target: np.ndarray, parallel: bool
+) -> dict[str, float]:
+    scores = {}
+    for suffix, cepstra in (("", converted), ("_unconverted", source)):
+        scores[f"msd{suffix}"] = modulation_spectra_distance(cepstra, target)
+        if parallel:
+            scores[f"mcd{suffix}"] = mel_cepstral_distortion(cepstra, target)
+    return scores
 
-    def find(folder: Path) -> list[str]:
-        if not (names := find_files(folder, AUDIO_SUFFIXES)):
-            raise InputError(f"There are no recordings in {folder} or its subfolders.")
-        return names
 
-    def process(file: Path, path: Path) -> None:
-        waveform, rate = read_audio(file)
-        write_audio(convert(waveform, rate).numpy(), rate, path)
-
-    outputs.convert_files(source, out, overwrite, process, ".wav", find)
+def _columns(rows: Iterable[dict[str, float]]) -> dict[str, Tensor]:
+    columns = defaultdict(list)
+    for row in rows:
+        for name, value in row.items():
+            columns[name].append(value)
+    return {name: torch.tensor(values) for name, values in columns.items()}

@@ -16,7 +16,7 @@ from pl_gans.media.speech import build_front_end
 from pl_gans.models.adain_vc import networks
 from pl_gans.models.adain_vc.networks import FRAME_MULTIPLE, LEAST_FRAMES
 from pl_gans.models.adain_vc.task import AnyVoiceConverter
-from pl_gans.models.shared.speech import Standardizer, learn_speech
+from pl_gans.models.shared.speech import Standardizer, learn_speech, score_speech
 
 PAPER_KL_STEPS, PAPER_LENGTH = 20_000, 200_000
 
@@ -45,6 +45,7 @@ class AdaINVCModule(GANModule):
     batch_keys = ("speech",)
     convert = delegated(AnyVoiceConverter.convert)
     embed = delegated(AnyVoiceConverter.embed)
+    use_vocoder = delegated(AnyVoiceConverter.use_vocoder)
 
     def __init__(
         self,
@@ -108,6 +109,9 @@ class AdaINVCModule(GANModule):
                 kl=ramp * self.kl_weight * kl_divergence(mean, log_variance),
                 **self.extra_losses("generator", batch, {"real": real, "fake": rebuilt}),
             )
+
+    def score_batch(self, batch: Batch, index: int) -> dict[str, Tensor]:
+        return score_speech(self, batch)
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
         """N x bins x T features, of any length, in the voices of N x `width` embeddings."""

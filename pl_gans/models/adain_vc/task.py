@@ -28,8 +28,10 @@ from pl_gans.media.speech import Analysis, FrontEnd
 from pl_gans.models.adain_vc.networks import FRAME_MULTIPLE, LEAST_FRAMES
 from pl_gans.models.shared.speech import Standardizer
 from pl_gans.tasks import Card, VoiceConverter
+from pl_gans.tasks.base import Model
 from pl_gans.tasks.outputs import SAMPLES
-from pl_gans.tasks.voice_converter import Item, Vocoder, convert_recordings
+from pl_gans.tasks.sounds import convert_recordings
+from pl_gans.tasks.voice_converter import AnyVocoder, Item
 from pl_gans.transforms import pad_to_multiple
 
 # A file, a folder of files, or a waveform and its sample rate.
@@ -42,7 +44,7 @@ class AnyVoiceConverter(VoiceConverter):
     References are trimmed as the training data was, at `trim` decibels below their peak.
     """
 
-    methods = ("convert", "embed")
+    methods = ("convert", "embed", "use_vocoder")
 
     def __init__(
         self,
@@ -94,7 +96,7 @@ class AnyVoiceConverter(VoiceConverter):
         waveform: Any,
         sample_rate: int | None = None,
         references: Reference | Sequence[Reference] | Tensor = (),
-        vocoder: Vocoder | None = None,
+        vocoder: AnyVocoder | None = None,
     ) -> Tensor:
         """A float32 mono waveform on the CPU, of the input's length and sample rate.
 
@@ -102,7 +104,8 @@ class AnyVoiceConverter(VoiceConverter):
             waveform: Floats in [-1, 1] as an array or tensor, with any channels; or a file.
             sample_rate: In Hz. A file has its own.
             references: Recordings of the voice to be heard, as for `embed`, or its result.
-            vocoder: From mel features to a waveform, in place of Griffin-Lim.
+            vocoder: In place of Griffin-Lim: a trained vocoder, such as a `HiFiGANModule`, or any
+                function from this model's bins x T features to a waveform at its rate.
         """
         embedded = isinstance(references, Tensor) and references.shape == (self.width,)
         embedding = self.tensor(references if embedded else self.embed(references))[None]  # type: ignore[arg-type]
@@ -117,7 +120,7 @@ class AnyVoiceConverter(VoiceConverter):
         return self(self.tensor(item["features"])[None], embedding)[0]
 
     def convert_like(self, item: Item, waveform: np.ndarray, rate: int) -> Tensor:
-        return self.convert(waveform, rate, item["reference_file"])
+        return self.convert(waveform, rate, item["clips"]["reference"].read())
 
     def own_scores(self, item: Item, converted: Tensor) -> dict[str, float]:
         """The two loss terms unweighted, and the embedding's cosine with the reference's."""
@@ -141,16 +144,21 @@ class AnyVoiceConverter(VoiceConverter):
         )
 
     def generate_files(
-        self, input: Path, references: list[Path], out: Path = SAMPLES, overwrite: bool = False
+        self,
+        input: Path,
+        references: list[Path],
+        out: Path = SAMPLES,
+        overwrite: bool = False,
+        vocoder: Model | None = None,
     ) -> None:
         """Convert recordings to WAV files.
 
         Args:
             references: Recordings of the voice to be heard, or folders of them.
         """
-        convert_recordings(
-            partial(self.convert, references=self.embed(references)), input, out, overwrite
-        )
+        self.synthesis(vocoder)
+        convert = partial(self.convert, references=self.embed(references), vocoder=vocoder)
+        convert_recordings(convert, input, out, overwrite)
 
 
 def _recordings(references: Any) -> Iterator[tuple[str, np.ndarray, int]]:

@@ -15,7 +15,7 @@ from pl_gans.media.speech import build_front_end
 from pl_gans.models.cyclegan_vc.networks import Discriminator, Generator, frame_masks
 from pl_gans.models.cyclegan_vc.task import TwoVoiceConverter
 from pl_gans.models.shared.cycles import minimize_cycles
-from pl_gans.models.shared.speech import Standardizer, learn_speech
+from pl_gans.models.shared.speech import Standardizer, learn_speech, score_speech
 
 PAPER_IDENTITY_STEPS, PAPER_LENGTH = 10_000, 400_000
 ADAM: dict[str, Any] = {
@@ -60,6 +60,7 @@ class CycleGANVCModule(GANModule):
     family = "cyclegan-vc"
     batch_keys = ("a", "b")
     convert = delegated(TwoVoiceConverter.convert)
+    use_vocoder = delegated(TwoVoiceConverter.use_vocoder)
 
     def __init__(
         self,
@@ -148,6 +149,9 @@ class CycleGANVCModule(GANModule):
                 extra = self.extra_losses("discriminator", reals, outputs)
                 minimize(**{term: least_squares_discriminator(*logits) / 4}, **extra)
                 self.track_logits(*logits)
+
+    def score_batch(self, batch: Batch, index: int) -> dict[str, Tensor]:
+        return score_speech(self, batch)
 
     def forward(self, features: Tensor, to: str | None = None) -> Tensor:
         """N x bins x T features of the other speaker, of any length, in the voice of `to`."""

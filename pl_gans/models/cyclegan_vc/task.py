@@ -11,15 +11,17 @@ from torch import Tensor
 from pl_gans.errors import require_choice
 from pl_gans.media.speech import Analysis, FrontEnd
 from pl_gans.tasks import Card, VoiceConverter
+from pl_gans.tasks.base import Model
 from pl_gans.tasks.outputs import SAMPLES
-from pl_gans.tasks.voice_converter import Item, Vocoder, convert_recordings
+from pl_gans.tasks.sounds import convert_recordings
+from pl_gans.tasks.voice_converter import AnyVocoder, Item
 from pl_gans.transforms import pad_to_multiple
 
 
 class TwoVoiceConverter(VoiceConverter):
     """`generator` and `standardizers` go by domain: "a" and "b" are the two `speakers`."""
 
-    methods = ("convert",)
+    methods = ("convert", "use_vocoder")
 
     def __init__(
         self, generator: Any, front_end: FrontEnd, standardizers: Any, speakers: list[str]
@@ -45,7 +47,7 @@ class TwoVoiceConverter(VoiceConverter):
         waveform: Any,
         sample_rate: int | None = None,
         to: str | None = None,
-        vocoder: Vocoder | None = None,
+        vocoder: AnyVocoder | None = None,
     ) -> Tensor:
         """A float32 mono waveform on the CPU, of the input's length and sample rate.
 
@@ -53,7 +55,8 @@ class TwoVoiceConverter(VoiceConverter):
             waveform: Floats in [-1, 1] as an array or tensor, with any channels; or a file.
             sample_rate: In Hz. A file has its own.
             to: The speaker to be heard; by default the second. The input is the other one's.
-            vocoder: From mel features to a waveform, in place of Griffin-Lim.
+            vocoder: In place of Griffin-Lim: a trained vocoder, such as a `HiFiGANModule`, or any
+                function from this model's bins x T features to a waveform at its rate.
         """
         pitches = [self.standardizers[domain].pitch for domain in self._direction(to)]
         (mean, deviation), (new_mean, new_deviation) = pitches
@@ -81,7 +84,12 @@ class TwoVoiceConverter(VoiceConverter):
         )
 
     def generate_files(
-        self, input: Path, out: Path = SAMPLES, to: str | None = None, overwrite: bool = False
+        self,
+        input: Path,
+        out: Path = SAMPLES,
+        to: str | None = None,
+        overwrite: bool = False,
+        vocoder: Model | None = None,
     ) -> None:
         """Convert recordings to WAV files.
 
@@ -89,4 +97,5 @@ class TwoVoiceConverter(VoiceConverter):
             to: The speaker to be heard; by default the second.
         """
         self._direction(to)
-        convert_recordings(partial(self.convert, to=to), input, out, overwrite)
+        self.synthesis(vocoder)
+        convert_recordings(partial(self.convert, to=to, vocoder=vocoder), input, out, overwrite)

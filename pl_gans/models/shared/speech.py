@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pl_gans.core.batches import Batch
 from pl_gans.core.module import GANModule
 from pl_gans.errors import InputError
 
@@ -39,3 +40,10 @@ def learn_speech(
         raise InputError(f"{type(module).__name__} needs a SpeechDataModule.")
     chosen = wanted(facts) if facts else module.learned()
     module.learn(**chosen | ({"statistics": module.facts["statistics"]} if module.facts else {}))
+
+
+def score_speech(module: GANModule, batch: Batch) -> dict[str, Tensor]:
+    """The scores of the features and, outside a fit, which synthesis would slow, of the sound."""
+    scores = module.task.scores(batch, module.pretrained)
+    fitting = module.trainer.state.fn == "fit"
+    return scores if fitting else scores | module.task.waveform_scores(batch)
