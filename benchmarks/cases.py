@@ -52,6 +52,10 @@ def convert(**options):
     return lambda model, count: model.convert(say(0, 110, 0.3, count, 16000), 16000, **options)
 
 
+def resynthesise(model, count):
+    model.resynthesise(say(0, 110, 0.3, count, 16000), 16000)
+
+
 PHOTOS, VOICES = "--data.root=photos", "--data.root=voices"
 VGG16 = "--model.lpips_weights=vgg16.safetensors"
 VGG19 = f"{VGG16} --model.backbone_weights=vgg19.safetensors"
@@ -84,6 +88,7 @@ CASES = {
     "lffont": Case(f"{KOREAN} --model.pretraining_steps=100000", write_from_source),
     "mxfont": Case(KOREAN, write_from_source),
     "maskcyclegan-vc": Case(VOICES, convert()),
+    "hifigan": Case(VOICES, resynthesise),
     "adain-vc": Case(VOICES, convert(references="voices/high/0.wav")),
 }
 

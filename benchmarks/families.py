@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from benchmarks import inputs, plain_fonts, plain_translators
-from benchmarks import inputs, plain_real_esrgan, plain_translators
+from benchmarks import inputs, plain_fonts, plain_hifigan, plain_real_esrgan, plain_translators
 from benchmarks.cases import CASES, flags
 from benchmarks.fitting import (
     COMMAND_ENVIRONMENT,
@@ -26,8 +25,7 @@ from pl_gans.callbacks import FID
 from pl_gans.metrics.extractors import DINOV2
 
 SECONDS, MANY, SCORED = 5, 16, 16
-LOOPS = plain_translators.LOOPS | plain_fonts.LOOPS
-LOOPS = plain_translators.LOOPS | plain_real_esrgan.LOOPS
+LOOPS = plain_translators.LOOPS | plain_fonts.LOOPS | plain_real_esrgan.LOOPS | {"hifigan": plain_hifigan.hifigan}
 
 
 class OperationCounter(L.Callback, TorchDispatchMode):

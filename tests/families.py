@@ -81,6 +81,12 @@ MEL = Data(pl_gans.SpeechDataModule, "voices", SPEECH | {"sample_rate": 8000})
 WORLD = Data(pl_gans.SpeechDataModule, "voices", SPEECH | {"features": "world"})
 FINE_MEL = Data(pl_gans.SpeechDataModule, "voices", MEL.options | {"features": "fine-mel"})
 
+SEGMENTS = Data(
+    pl_gans.WaveformDataModule,
+    "voices",
+    {"batch_size": 4, "segment_length": 256, "sample_rate": 8000, "held_out": 0.15},
+)
+
 
 def terms(generator, discriminator=""):
     pairs = ("generator", generator), ("discriminator", discriminator)
@@ -305,6 +311,28 @@ FAMILIES = {
         terms("reconstruction kl"),
         lambda model: convert(model, (say(8, 220, 1.0), 8000)),
         lacks=("fid", "onnx", "images"),
+    ),
+    "adain-vc-mel": Family(
+        pl_gans.AdaINVCModule,
+        {"width": 8, "kl_steps": 5},
+        MEL,
+        terms("reconstruction kl"),
+        lambda model: convert(model, (say(8, 220, 1.0), 8000)),
+        lacks=("fid", "onnx", "images"),
+    ),
+    "hifigan": Family(
+        pl_gans.HiFiGANModule,
+        {
+            "width": 16,
+            "sample_rate": 8000,
+            "features": {"bins": 16, "n_fft": 512, "window_length": 512, "hop_length": 128},
+            "layers": {"rates": [16, 8], "block_kernels": [3], "dilations": [[1, 3]]},
+            "discriminator_width": 1,
+        },
+        SEGMENTS,
+        terms("adversarial feature mel", "adversarial"),
+        lambda model: model.resynthesise(say(9, 110, 0.3, 0.3), 8000),
+        lacks=("fid", "images"),
     ),
 }
 # A name of the form "preset+variant" checks another mode of that preset.

@@ -125,7 +125,10 @@ def mirrored(waveforms: Tensor, before: int, after: int) -> Tensor:
     if not (before or after):
         return waveforms
     if max(before, after) < length:
-        return F.pad(waveforms, (before, after), "reflect")
+        # Not `F.pad`, whose gradient CUDA cannot repeat exactly.
+        first, last = waveforms[..., 1 : before + 1], waveforms[..., length - after - 1 : -1]
+        parts = [first.flip(-1), waveforms] if before else [waveforms]
+        return torch.cat([*parts, last.flip(-1)], -1)
     period = max(1, 2 * length - 2)
     places = torch.arange(-before, length + after, device=waveforms.device) % period
     return waveforms[..., torch.minimum(places, period - places)]

@@ -214,7 +214,10 @@ def test_onnx_draws_what_the_model_does(family, photos):
     fit(model, family.data(photos), 4)
     folder = pl_gans.export(model, "exported", onnx=True)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    if hasattr(model, "latents"):
+    if hasattr(model, "vocode"):
+        inputs = {"features": torch.randn(5, 16, 7) - 3}
+        expected = to_uint8(model.vocode(inputs["features"]))
+    elif hasattr(model, "latents"):
         inputs = {"latents": model.latents(5)}
         inputs |= {"labels": torch.eye(3)[[0, 2, 1, 1, 0]]} if hasattr(model, "labels") else {}
         expected = model.sample(latents=inputs["latents"], label=inputs.get("labels"))
@@ -249,7 +252,7 @@ def test_the_preset_writes_the_same_checkpoint_keys_as_python(preset, photos):
     assert list(path.parent.glob("samples/*.png"))
     from_command = torch.load(path, weights_only=True)
     model = family.kind(**from_command["hyper_parameters"])
-    data = family.data(photos, **{"trim": 15} if preset == "adain-vc" else {})
+    data = family.data(photos, **{"trim": 15} if preset.startswith("adain-vc") else {})
     from_python = torch.load(fit(model, data, 5), weights_only=True)
     assert from_command.keys() == from_python.keys()
     assert from_command["hyper_parameters"] == from_python["hyper_parameters"]

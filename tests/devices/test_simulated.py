@@ -38,6 +38,8 @@ CEILINGS = {
     "cyclegan-vc2": 1870,
     "maskcyclegan-vc": 1920,
     "adain-vc": 870,
+    "adain-vc-mel": 870,
+    "hifigan": 1660,
 }
 # The presets that cannot have `deterministic=True` on CUDA, and why. The manual lists the same.
 UNREPEATABLE = {
@@ -46,6 +48,7 @@ UNREPEATABLE = {
     "stylegan2+classes": ["grid_sampler_2d_backward"],
     "cyclegan": ["reflection_pad2d_backward"],
     "adain-vc": ["reflection_pad1d_backward"],
+    "adain-vc-mel": ["reflection_pad1d_backward"],
 }
 
 

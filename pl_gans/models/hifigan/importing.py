@@ -59,7 +59,7 @@ def import_model(path: PathLike, *, config: Path | None = None) -> HiFiGANModule
     """
     path = _weights_file(Path(path).expanduser())
     state = _read_generator(path)
-    statistics = {name: state.pop(name) for name in ("mean", "scale") if name in state}
+    statistics: State = {name: state.pop(name) for name in ("mean", "scale") if name in state}
     config = Path(config).expanduser() if config else _config_beside(path)
     if config:
         options = _configured(config, state, bool(statistics))

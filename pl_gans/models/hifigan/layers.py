@@ -27,21 +27,29 @@ class WeightNormLayer(nn.Module):
 
 
 class RowConvolution(WeightNormLayer):
-    """Along the last axis of N x inputs x rows x L, to N x outputs x rows x ceil(L / stride)."""
+    """From N x inputs x 1 x L to N x outputs x 1 x L."""
 
-    def __init__(
-        self, inputs: int, outputs: int, size: int, stride: int = 1, dilation: int = 1
-    ) -> None:
+    def __init__(self, inputs: int, outputs: int, size: int, dilation: int = 1) -> None:
         super().__init__((outputs, inputs, size), outputs)
-        self.stride, self.dilation, self.padding = stride, dilation, dilation * (size // 2)
+        self.dilation, self.padding = (1, dilation), (0, dilation * (size // 2))
 
     def forward(self, maps: Tensor) -> Tensor:
-        geometry = (1, self.stride), (0, self.padding), (1, self.dilation)
-        return F.conv2d(maps, self.kernel()[:, :, None], self.bias, *geometry)
+        return F.conv2d(maps, self.kernel()[:, :, None], self.bias, 1, self.padding, self.dilation)
+
+
+class ColumnConvolution(WeightNormLayer):
+    """Down each column of N x inputs x L x P, to N x outputs x ceil(L / stride) x P."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1) -> None:
+        super().__init__((outputs, inputs, size), outputs)
+        self.stride, self.padding = (stride, 1), (size // 2, 0)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return F.conv2d(maps, self.kernel()[..., None], self.bias, self.stride, self.padding)
 
 
 class RowUpsampling(WeightNormLayer):
-    """A transposed convolution of N x inputs x rows x L, to N x outputs x rows x (L x rate)."""
+    """A transposed convolution of N x inputs x 1 x L, to N x outputs x 1 x (L x rate)."""
 
     def __init__(self, inputs: int, outputs: int, size: int, rate: int) -> None:
         super().__init__((inputs, outputs, size), outputs)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pl_gans.media.mel import mirrored
 from pl_gans.models.hifigan.architecture import Architecture
 from pl_gans.models.hifigan.layers import (
+    ColumnConvolution,
     GroupedConvolution,
     RowConvolution,
     RowUpsampling,
@@ -102,20 +103,19 @@ def _all_maps(layers: nn.ModuleList, maps: Tensor) -> list[Tensor]:
 
 
 class PeriodDiscriminator(nn.Module):
-    """Judges each series of every `period`-th sample on its own. Maps are N x C x `period` x L."""
+    """Judges each series of every `period`-th sample on its own. Maps are N x C x L x `period`."""
 
     def __init__(self, period: int, width: int) -> None:
         super().__init__()
         widths = [1, *(width * factor for factor in (1, 4, 16, 32))]
         self.period = period
-        self.layers = nn.ModuleList(RowConvolution(*pair, 5, 3) for pair in pairwise(widths))
-        self.layers += [RowConvolution(widths[-1], widths[-1], 5), RowConvolution(widths[-1], 1, 3)]
+        self.layers = nn.ModuleList(ColumnConvolution(*pair, 5, 3) for pair in pairwise(widths))
+        self.layers.append(ColumnConvolution(widths[-1], widths[-1], 5))
+        self.layers.append(ColumnConvolution(widths[-1], 1, 3))
 
     def forward(self, waveforms: Tensor) -> list[Tensor]:
         padded = mirrored(waveforms, 0, -waveforms.shape[1] % self.period)
-        return _all_maps(
-            self.layers, padded.reshape(len(padded), 1, -1, self.period).mT.contiguous()
-        )
+        return _all_maps(self.layers, padded.reshape(len(padded), 1, -1, self.period))
 
 
 class ScaleDiscriminator(nn.Module):

@@ -30,7 +30,7 @@ def in_authors_names(state: Any, path: PathLike) -> State:
     """A state dict with the authors' keys, in which each folded kernel has weight norm again."""
     if not (isinstance(state, dict) and all(isinstance(part, Tensor) for part in state.values())):
         raise InputError(f"{path} does not hold the tensors of a HiFi-GAN.")
-    named = {}
+    named: State = {}
     for key, tensor in state.items():
         for pattern, spelling in _SPELLINGS.items():
             key = re.sub(pattern, spelling, str(key))
