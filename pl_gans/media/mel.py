@@ -142,9 +142,8 @@ class LogMel(nn.Module):
 
     def __init__(self, settings: MelSettings) -> None:
         super().__init__()
-        self.settings, phases = settings, np.arange(settings.window_length) / settings.window_length
-        window = torch.tensor(np.sin(np.pi * phases) ** 2, dtype=torch.float32)
-        self.register_buffer("window", window, persistent=False)
+        self.settings = settings
+        self.register_buffer("window", torch.hann_window(settings.window_length), persistent=False)
         self.register_buffer("filters", torch.tensor(settings.filters()), persistent=False)
 
     def forward(self, waveforms: Tensor) -> Tensor:

@@ -74,8 +74,8 @@ class VoiceConverter(Task):
             bridged = task.bridged(self.front_end.settings)
             return lambda analysis: bridged(analysis.features.clip(max=LOUDEST)).numpy()
         if isinstance(task, Task) or not callable(vocoder):
-            kind = getattr(vocoder, "family", type(vocoder).__name__)
-            raise InputError(f"The vocoder must make sound from features, which a {kind} does not.")
+            kind = f"{vocoder.family} model" if hasattr(vocoder, "family") else "value"
+            raise InputError(f"A vocoder makes sound from features, which this {kind} does not.")
         return lambda analysis: as_waveform(
             torch.as_tensor(vocoder(self.tensor(analysis.features))).flatten()
         )

@@ -21,7 +21,7 @@ from pl_gans.errors import InputError
 from pl_gans.media import audio, recordings
 from pl_gans.media.audio import split_at_pauses
 from pl_gans.media.speech import build_front_end
-from pl_gans.metrics import mel_cepstral_distortion, modulation_spectra_distance
+from pl_gans.metrics import mel_cepstral_distortion, modulation_spectra_distance, waveform_cepstra
 from tests.drawn import record, say
 from tests.families import FAMILIES
 from tests.support import assert_identical, finish, start
@@ -217,6 +217,17 @@ def test_a_mel_cepstral_distance_is_the_spectras_gap_in_decibels():
     assert mel_cepstral_distortion(*pair) == pytest.approx(20 * ripple.std())
 
 
+def test_waveform_distances_ignore_level_rate_and_silent_ends_but_not_the_voice():
+    sound, other = say(0, 110, 0.3, 2, 16_000), say(0, 220, 1.0, 2, 16_000)
+    changed = audio.resample(np.pad(0.1 * sound, 8192), 16_000, 44_100)
+    cepstra = waveform_cepstra(sound, 16_000)
+    same, different = (
+        mel_cepstral_distortion(cepstra, waveform_cepstra(*pair))
+        for pair in ((changed, 44_100), (other, 16_000))
+    )
+    assert same < 0.15 * different
+
+
 def test_without_the_extra_images_work_and_speech_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "librosa", None)
     with pytest.raises(InputError, match=r"needs the \[audio\] extra"):
@@ -255,3 +266,4 @@ def test_the_end_of_a_single_recording_is_held_out():
     data = speech("set", held_out=0.1, speakers=["Val"])
     (item,) = next(iter(data.val_dataloader()))["conversions"]
     assert (data.splits["train"].voices[0].length, item["features"].shape[1]) == (90, 10)
+    assert np.array_equal(item["clips"]["source"].read()[0], read_audio(item["file"])[0][-1280:])

@@ -1,9 +1,11 @@
 import copy
+import json
 import math
 import shutil
 import tracemalloc
 from pathlib import Path
 
+import librosa
 import numpy as np
 import pytest
 import torch
@@ -19,6 +21,8 @@ from pl_gans.cli import main
 from pl_gans.data import read_audio
 from pl_gans.errors import InputError
 from pl_gans.media.audio import resample
+from pl_gans.metrics import mel_cepstral_distortion, waveform_cepstra
+from pl_gans.models import registry
 from pl_gans.models.adain_vc.networks import ContentEncoder, Decoder, SpeakerEncoder
 from pl_gans.models.cyclegan_vc.networks import (
     Discriminator,
@@ -201,6 +205,99 @@ def test_the_command_converts_files(models, photos, preset):
     written, rate = read_audio("out/speech.wav")
     expected = models[preset].convert("in/speech.FLAC", None, *references)
     assert rate == 16_000 and np.abs(written - expected.numpy()).max() < 1e-4
+
+
+@pytest.fixture(scope="module")
+def vocoder(photos):
+    """Of the framing of the tiny "mel" models, but in natural logarithms and up to 3 kHz."""
+    family = FAMILIES["hifigan"]
+    return family.build(photos, features=family.options["features"] | {"fmax": 3000})
+
+
+def test_a_trained_vocoder_hears_the_models_features_in_its_own_terms(models, vocoder):
+    model, sound = models["maskcyclegan-vc"], say(0, 110, 0.3)
+    given, wanted = (librosa.mel_frequencies(18, fmax=top)[1:-1] for top in (4000, 3000))
+
+    def by_hand(features):
+        frames = [np.interp(wanted, given, frame) for frame in features.T.numpy()]
+        return vocoder(math.log(10) * torch.tensor(np.stack(frames, 1)).float()[None])
+
+    result = model.convert(sound, 8000, vocoder=vocoder)
+    torch.testing.assert_close(result, model.convert(sound, 8000, vocoder=by_hand))
+
+
+@pytest.mark.parametrize("preset", ["maskcyclegan-vc", "adain-vc-mel"])
+def test_the_command_converts_through_a_vocoder(photos, vocoder, preset):
+    model, _ = prepared(preset, photos)
+    references = [str(photos.with_name("voices") / "high")] * (preset == "adain-vc-mel")
+    record(Path("speech.wav"), say(0, 110, 0.3))
+    pl_gans.export(model.float(), "model")
+    pl_gans.export(vocoder, "vocoder")
+    flags = ["--references", *references] if references else []
+    main(["generate", "--vocoder", "vocoder", "model", "--input", "speech.wav", *flags])
+    expected = model.convert("speech.wav", None, *references, vocoder=vocoder)
+    assert np.abs(read_audio("samples/speech.wav")[0] - expected.numpy()).max() < 1e-4
+
+
+def test_the_mel_preset_of_adain_vc_fits_the_released_vocoders():
+    options = registry.read_preset("adain-vc-mel")["data"]["init_args"]
+    front_end = pl_gans.SpeechDataModule(".", **options).front_end
+    bridged = pl_gans.HiFiGANModule(width=16, discriminator_width=1).task.bridged(
+        front_end.settings
+    )
+    assert bridged(front_end.analyse(say(0, 110, 0.3)[:1024]).features).shape == (1024,)
+
+
+def test_a_vocoder_that_does_not_fit_is_refused_before_anything_is_written(models, vocoder, capsys):
+    record(Path("speech.wav"), say(0, 110, 0.3))
+    released = pl_gans.HiFiGANModule(width=16, discriminator_width=1)
+    for preset, other, message in (
+        ("maskcyclegan-vc", released, r"sample_rate \(model: 8000, vocoder: 22050\).*bins"),
+        ("maskcyclegan-vc", models["adain-vc"], "which this adain-vc model does not"),
+        ("maskcyclegan-vc", "runs/hifigan-1", "pl_gans.load"),
+        ("cyclegan-vc2", vocoder, "this model has WORLD's"),
+    ):
+        with pytest.raises(InputError, match=message):
+            models[preset].convert("speech.wav", vocoder=other)
+    pl_gans.export(models["adain-vc"], "model")
+    pl_gans.export(vocoder, "vocoder")
+    flags = ["--input=speech.wav", "--references=speech.wav", "--vocoder=vocoder"]
+    with pytest.raises(SystemExit):
+        main(["generate", "model", *flags])
+    assert "emphasis (model: 0.97, vocoder: 0.0)" in capsys.readouterr().err
+    assert not Path("samples").exists()
+
+
+def test_validation_outside_a_fit_scores_the_sound_of_the_chosen_vocoder(
+    models, photos, vocoder, capsys
+):
+    family, model = FAMILIES["maskcyclegan-vc"], copy.deepcopy(models["maskcyclegan-vc"])
+    data = family.data(photos, parallel=True)
+    pl_gans.export(model, "model")
+    pl_gans.export(vocoder, "vocoder")
+    (plain,) = trainer().validate(model, data, verbose=False)
+    capsys.readouterr()
+    flags = [f"--data.root={data.folder}", "--data.parallel=true", "--vocoder=vocoder"]
+    main(["validate", "model", *flags])
+    vocoded = json.loads(capsys.readouterr().out)
+    for scores, chosen in ((plain, None), (vocoded, vocoder)):
+        distances = [
+            mel_cepstral_distortion(
+                waveform_cepstra(
+                    model.convert(item["file"], None, item["target"], chosen).numpy(), 8000
+                ),
+                waveform_cepstra(*read_audio(data.folder / item["target"] / item["file"].name)),
+            )
+            for item in data.first_batch("val", 9)["conversions"]
+        ]
+        assert scores["val/waveform/mcd"] == pytest.approx(np.mean(distances), rel=1e-3)
+    assert plain["val/mcd"] == pytest.approx(vocoded["val/mcd"])
+
+    keys, run = model.state_dict().keys(), trainer(1)
+    model.use_vocoder(vocoder)
+    run.fit(model, data)
+    assert model.state_dict().keys() == keys
+    assert "val/mcd" in run.callback_metrics and "val/waveform/mcd" not in run.callback_metrics
 
 
 def test_mismatches_are_refused_before_the_first_step(photos, models):
