@@ -25,7 +25,12 @@ from pl_gans.callbacks import FID
 from pl_gans.metrics.extractors import DINOV2
 
 SECONDS, MANY, SCORED = 5, 16, 16
-LOOPS = plain_translators.LOOPS | plain_fonts.LOOPS | plain_real_esrgan.LOOPS | {"hifigan": plain_hifigan.hifigan}
+LOOPS = (
+    plain_translators.LOOPS
+    | plain_fonts.LOOPS
+    | plain_real_esrgan.LOOPS
+    | {"hifigan": plain_hifigan.hifigan}
+)
 
 
 class OperationCounter(L.Callback, TorchDispatchMode):

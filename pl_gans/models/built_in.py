@@ -12,9 +12,9 @@ from pl_gans.models.cyclegan_vc.module import CycleGANVCModule as CycleGANVCModu
 from pl_gans.models.dcgan.module import DCGANModule as DCGANModule
 from pl_gans.models.dmfont.module import DMFontModule as DMFontModule
 from pl_gans.models.fastgan.module import FastGANModule as FastGANModule
+from pl_gans.models.hifigan.module import HiFiGANModule as HiFiGANModule
 from pl_gans.models.lffont.module import LFFontModule as LFFontModule
 from pl_gans.models.mxfont.module import MXFontModule as MXFontModule
-from pl_gans.models.hifigan.module import HiFiGANModule as HiFiGANModule
 from pl_gans.models.pix2pix.module import Pix2PixModule as Pix2PixModule
 from pl_gans.models.real_esrgan.module import RealESRGANModule as RealESRGANModule
 from pl_gans.models.singan.module import SinGANModule as SinGANModule

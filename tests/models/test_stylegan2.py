@@ -1,4 +1,4 @@
-"""StyleGAN2's networks, step and uses. `test_stylegan2_importing.py` has the reference's numbers."""
+"""StyleGAN2 against its published sizes, its test vector and a step written by hand."""
 
 import copy
 from pathlib import Path
@@ -257,7 +257,9 @@ def test_it_learns_a_colour_for_each_class():
     labels = torch.arange(64) % 2
     images = torch.full((64, 3, 8, 8), -0.7) + 0.1 * torch.randn(64, 3, 1, 1)
     images[torch.arange(64), 2 * labels] += 1.4
-    model = stylegan2(classes=["red", "blue"], image_size=8, max_width=32, latent_size=32, r1_gamma=1)
+    model = stylegan2(
+        classes=["red", "blue"], image_size=8, max_width=32, latent_size=32, r1_gamma=1
+    )
     trainer(140).fit(model, torch.utils.data.DataLoader(list(zip(images, labels)), 8, shuffle=True))
     red, blue = (model.sample(16, 0, label=name).float().mean((2, 3)) for name in model.labels)
     assert (red[:, 0] - red[:, 2]).mean() > 80 and (blue[:, 2] - blue[:, 0]).mean() > 80

@@ -2,7 +2,6 @@
 model:
   class_path: pl_gans.FastGANModule
   init_args:
-    compiled: auto
     critic_steps: 5
     penalty: wgan-gp
 data:

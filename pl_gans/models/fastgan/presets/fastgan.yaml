@@ -1,8 +1,6 @@
 # FastGAN as published, but with mean squared error for the decoders.
 model:
   class_path: pl_gans.FastGANModule
-  init_args:
-    compiled: auto
 data:
   class_path: pl_gans.ImageFolderDataModule
 trainer:

@@ -3,7 +3,6 @@ model:
   class_path: pl_gans.FastGANModule
   init_args:
     backbone: resnet18.tv_in1k
-    compiled: auto
     optimization:
       generator: {lr: 1.0e-3}
       discriminator: {lr: 1.0e-3}
