@@ -5,7 +5,7 @@ import os
 
 import torch
 
-from benchmarks import data, families, operations, ranks, training, using
+from benchmarks import data, families, operations, precisions, ranks, training, using
 from benchmarks.cases import CASES
 
 if __name__ == "__main__":
@@ -14,7 +14,16 @@ if __name__ == "__main__":
         "suite",
         nargs="?",
         default="training",
-        choices=("training", "families", "operations", "ranks", "data", "scale", "using"),
+        choices=(
+            "training",
+            "precisions",
+            "families",
+            "operations",
+            "ranks",
+            "data",
+            "scale",
+            "using",
+        ),
     )
     parser.add_argument(
         "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=("cpu", "cuda")
@@ -33,6 +42,8 @@ if __name__ == "__main__":
             options.steps or (8 if options.device == "cpu" else 50),
             options.compiled,
         )
+    elif options.suite == "precisions":
+        precisions.run(options.device, options.cases)
     elif options.suite == "families":
         families.run(options.device, options.cases)
     elif options.suite == "operations":

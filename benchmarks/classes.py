@@ -1,60 +1,31 @@
 """Whether a conditional model draws the class that was asked for, and what a rare class gains.
 
-    python -m benchmarks.classes accuracy flowers/ --seconds 100 300
-    python -m benchmarks.classes rare flowers/ tulips --seconds 200
+    python -m benchmarks.classes accuracy flowers/ --steps 1000 4000
+    python -m benchmarks.classes rare flowers/ tulips
 
-A run has one core and 64 px images. Its clock is the CPU time spent on training, without scoring.
+The models have `width=16`, and the images 64 px.
 """
 
 import argparse
 import json
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
-import lightning as L
 import torch
 import torch.nn.functional as F
 
 import pl_gans
-from benchmarks.fitting import QUIET, build
+from benchmarks.learning import DEVICE, held, train
 from pl_gans.media.writing import to_grid, write_image
-from pl_gans.metrics import Evaluator, Extractor, Images, frechet_distance
+from pl_gans.metrics import Evaluator, Extractor, frechet_distance
 
 SIDE, SAMPLES, RARE = 64, 100, 15
 
 
-class Marks(L.Callback):
-    """Prints `score(module)` as JSON at each of the given times, and ends the fit at the last."""
-
-    def __init__(self, marks, score):
-        self.marks, self.score = sorted(marks), score
-
-    def on_train_start(self, trainer, module):
-        self.started = time.process_time()
-
-    def on_train_batch_end(self, trainer, module, *_):
-        if (spent := time.process_time() - self.started) < self.marks[0]:
-            return
-        point = {"seconds": self.marks.pop(0), "step": trainer.global_step}
-        print(json.dumps(point | self.score(module)), flush=True)
-        trainer.should_stop = not self.marks
-        self.started = time.process_time() - spent
-
-
-def train(root, preset, seconds, score, *flags):
-    small = [f"--data.image_size={SIDE}", "--model.width=16", "--model.compiled=false"]
-    model, data = build(
-        [f"--preset={preset}", f"--data.root={root}", "--model.seed=0", *small, *flags]
-    )
-    options = {"precision": "bf16-mixed", "max_epochs": -1, "callbacks": [Marks(seconds, score)]}
-    L.Trainer(accelerator="cpu", **options, **QUIET).fit(model, data)
-    return model
-
-
-def held(images):
-    return Images(len(images), lambda indices: images[indices])
+def fit(root, preset, steps, score, *flags):
+    small = f"--data.image_size={SIDE}", "--model.width=16"
+    return train([f"--preset={preset}", f"--data.root={root}", *small, *flags], steps, score)
 
 
 def linear_probe(features, labels):
@@ -68,11 +39,11 @@ def linear_probe(features, labels):
     return lambda rows: layer(rows).argmax(1)
 
 
-def accuracy(root, preset, seconds, grid):
+def accuracy(root, preset, steps, grid):
     """The share of samples that a probe, fitted to the real images, gives the requested class."""
     data = pl_gans.LabelledImageDataModule(root, image_size=SIDE, held_out=0)
     network, labels = Extractor("dinov2"), data.column("label").whole()
-    real = Evaluator(network, data.column("image"), 4, progress=False).real_features().values
+    real = Evaluator(network, data.column("image"), 16, DEVICE, False).real_features().values
     tested = torch.arange(len(real)) % 4 == 0
     probe = linear_probe(real[~tested], labels[~tested])
     right = probe(real[tested]) == labels[tested].argmax(1)
@@ -87,12 +58,12 @@ def accuracy(root, preset, seconds, grid):
             name: part.float().mean().item() for name, part in ({"all": right} | shares).items()
         }
 
-    model = train(root, preset, seconds, score, "--model.conditional=true", "--data.held_out=0")
+    model = fit(root, preset, steps, score, "--model.conditional=true", "--data.held_out=0")
     if grid:
         write_image(to_grid(model.preview(8 * len(model.labels), 0), 1), grid)
 
 
-def rare(root, name, preset, seconds, grid):
+def rare(root, name, preset, steps, grid):
     """One class cut to 15 images: its distance from those left out, trained alone and with all."""
     with tempfile.TemporaryDirectory() as folder:
         kept, unseen = shutil.copytree(root, Path(folder, "kept")), Path(folder, "unseen")
@@ -101,7 +72,7 @@ def rare(root, name, preset, seconds, grid):
             path.rename(unseen / path.name)
         network, rows = Extractor("dinov2"), []
         seen, others = (
-            Evaluator(network, data.column("image"), 4, progress=False)
+            Evaluator(network, data.column("image"), 16, DEVICE, False)
             for path in (kept / name, unseen)
             for data in [pl_gans.ImageFolderDataModule(path, image_size=SIDE)]
         )
@@ -119,8 +90,8 @@ def rare(root, name, preset, seconds, grid):
             }
 
         conditional = "--model.conditional=true", "--data.held_out=0", "--data.balance=0.5"
-        train(kept, preset, seconds, score, *conditional)
-        train(kept / name, preset, seconds, score)
+        fit(kept, preset, steps, score, *conditional)
+        fit(kept / name, preset, steps, score)
     if grid:
         write_image(to_grid(torch.cat(rows), 8), grid)
 
@@ -134,9 +105,8 @@ if __name__ == "__main__":
         for argument in names:
             command.add_argument(argument)
         command.add_argument("--preset", default="projected-gan")
-        command.add_argument("--seconds", type=int, nargs="+", default=[900])
+        command.add_argument("--steps", type=int, nargs="+", default=[4000])
         command.add_argument("--grid", type=Path, help="write some samples here")
     options = vars(parser.parse_args())
-    torch.set_num_threads(1)
     torch.manual_seed(0)
     options.pop("run")(**options)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from benchmarks import inputs, plain_fonts, plain_hifigan, plain_real_esrgan, plain_translators
+from benchmarks import inputs
 from benchmarks.cases import CASES, flags
 from benchmarks.fitting import (
     COMMAND_ENVIRONMENT,
@@ -25,12 +25,6 @@ from pl_gans.callbacks import FID
 from pl_gans.metrics.extractors import DINOV2
 
 SECONDS, MANY, SCORED = 5, 16, 16
-LOOPS = (
-    plain_translators.LOOPS
-    | plain_fonts.LOOPS
-    | plain_real_esrgan.LOOPS
-    | {"hifigan": plain_hifigan.hifigan}
-)
 
 
 class OperationCounter(L.Callback, TorchDispatchMode):
@@ -62,14 +56,6 @@ def convolution_rate(device, dtype):
     )
     seconds = median_seconds(lambda: F.conv2d(maps, kernel, padding=1), 20, device)
     return 2 * kernel.numel() * len(maps) * 32 * 32 / seconds
-
-
-def textbook(name, device, bf16):
-    length, times, started = Length(0, SECONDS), [], now(device)
-    for _ in LOOPS[name](device, torch.autocast(device, torch.bfloat16, enabled=bf16)):
-        times.append(now(device) - started - sum(times))
-        if length.reached(times):
-            return length.summary(times, device).seconds
 
 
 def in_python(name, device, length):
@@ -164,13 +150,3 @@ def run(device, names):
             results["start"],
             results["evaluation"],
         )
-
-    heading(
-        "Case", "Textbook float32, s/step", "`pl-gans fit` against it", "Both float32", "Both bf16"
-    )
-    for name in (name for name in measured if name in LOOPS):
-        plain, half = (isolated(textbook, name, device, bf16) for bf16 in (False, True))
-        ours, our_half, tuned = (
-            measured[name][key].seconds for key in ("float32", "bf16", "command")
-        )
-        row(name, plain, plain / tuned, plain / ours, half / our_half)

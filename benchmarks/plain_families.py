@@ -9,11 +9,29 @@ import torch
 from torch import nn
 from torch.nn.utils import spectral_norm
 
+from benchmarks import (
+    plain_fastgan,
+    plain_fonts,
+    plain_hifigan,
+    plain_real_esrgan,
+    plain_stylegan2,
+    plain_translators,
+)
 from pl_gans import layers
 from pl_gans.core.batches import as_batch, batch_length
 from pl_gans.core.lightning_compat import count_iteration
 from pl_gans.layers.blocks import BatchNorm
 from pl_gans.layers.convolution import Convolution, TransposedConvolution
+
+# These families have a loop of their own, which shares no code with pl_gans.
+LOOPS = {
+    "fastgan": plain_fastgan.fastgan,
+    "stylegan2": plain_stylegan2.stylegan2,
+    "hifigan": plain_hifigan.hifigan,
+    **plain_translators.LOOPS,
+    **plain_fonts.LOOPS,
+    **plain_real_esrgan.LOOPS,
+}
 
 
 class _Normalised(nn.Module):
@@ -88,7 +106,7 @@ def make_plain(model):
             optimizers[updater.name].step()
             optimizers[updater.name].zero_grad()
 
-    def training_step(batch, index):
+    def training_step(batch, *_):
         batch = model.prepare_batch(as_batch(batch, model.batch_keys))
         model.batch_size = batch_length(batch)
         model.train_batch(batch)

@@ -1,24 +1,15 @@
 """Speed baseline: StyleGAN2 as a textbook loop, with a kernel for each image. Do not tune it.
 
-    python -m benchmarks.plain_stylegan2 --side 64 --width 16 --batch_size 8
-
-That compares it with `StyleGAN2Module`, by the CPU time of interleaved cycles on one thread. The
-networks have the key names of rosinality's files, so the tests of importing use them too.
+The networks have the key names of rosinality's files, so the tests of importing use them too.
 """
 
-import argparse
 import copy
 import math
-import statistics
-import time
 
-import lightning as L
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-import pl_gans
-from benchmarks.fitting import QUIET
 from benchmarks.plain_translators import descend
 from pl_gans.transforms import AdaptiveAugment
 
@@ -241,41 +232,3 @@ def stylegan2(device, precision, side=256, width=64, batch_size=16):
         for kept, live in zip(average.parameters(), generator.parameters()):
             kept.data.lerp_(live.data, 1 - 0.9978)
         yield
-
-
-class Interleaved(L.Callback):
-    """Follows each step of a fit with one of the plain loop, and notes the CPU time of both."""
-
-    def __init__(self, loop):
-        self.loop, self.ours, self.plain = loop, [], []
-
-    def on_train_start(self, trainer, module):
-        self.since = time.process_time()
-
-    def on_train_batch_end(self, trainer, module, *_):
-        self.ours.append((between := time.process_time()) - self.since)
-        next(self.loop)
-        self.since = time.process_time()
-        self.plain.append(self.since - between)
-
-
-def compare(side, width, batch_size, cycles, bf16):
-    """Seconds a step of ours and of the plain loop, over whole cycles after one step to warm up."""
-    torch.set_num_threads(1)
-    precision = torch.autocast("cpu", torch.bfloat16, enabled=bf16)
-    clock = Interleaved(stylegan2("cpu", precision, side, width, batch_size))
-    images = [torch.rand(batch_size, 3, side, side) * 2 - 1] * (1 + CYCLE * cycles)
-    options = {"precision": "bf16-mixed" if bf16 else "32-true", "callbacks": [clock]}
-    L.Trainer(accelerator="cpu", max_epochs=1, **options, **QUIET).fit(
-        pl_gans.StyleGAN2Module(side, width=width), torch.utils.data.DataLoader(images, None)
-    )
-    ours, plain = (statistics.fmean(times[1:]) for times in (clock.ours, clock.plain))
-    print(f"pl_gans {ours:.3g} s, the plain loop {plain:.3g} s: {plain / ours:.2f} times as fast.")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.plain_stylegan2", description=__doc__)
-    for name, default in {"side": 256, "width": 64, "batch_size": 16, "cycles": 1}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--bf16", action="store_true", help="for both")
-    compare(**vars(parser.parse_args()))

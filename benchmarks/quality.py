@@ -1,82 +1,68 @@
-"""Time to quality: the DINOv2 distance of `fastgan` and `projected-gan` as they train.
+"""Time to quality: the DINOv2 distance of an unconditional model as it trains.
 
-    python -m benchmarks.quality train photos/ fastgan 0 >> curves.jsonl    # a preset and a seed
+    python -m benchmarks.quality train seen/ unseen/ --preset projected-gan >> curves.jsonl
     python -m benchmarks.quality plot curves.jsonl curves.png
 
-A run has one core and 64 px images. Its clock is the CPU time spent on training, without scoring.
+Further flags go to `pl-gans fit`. By default the images have 64 px, and the model `width=16`.
 """
 
 import argparse
 import json
 import statistics
-import time
 from collections import defaultdict
 from pathlib import Path
 
-import lightning as L
-import torch
-
-from benchmarks.fitting import QUIET, build
+import pl_gans
+from benchmarks import learning
 from pl_gans.media.writing import to_grid, write_image
-from pl_gans.metrics import Evaluator, Extractor, samples_of
+from pl_gans.metrics import Evaluator, Extractor, frechet_distance
 
 SAMPLES = 200
 
 
-class Curve(L.Callback):
-    """Prints a line of JSON at each of the given times, and ends the fit at the last."""
-
-    def __init__(self, marks, **labels):
-        self.marks, self.labels = sorted(marks), labels
-
-    def on_train_start(self, trainer, module):
-        real = trainer.datamodule.column("image")
-        self.evaluator = Evaluator(Extractor("dinov2"), real, batch_size=4, progress=False)
-        self.started = time.process_time()
-
-    def on_train_batch_end(self, trainer, module, *_):
-        if (spent := time.process_time() - self.started) < self.marks[0]:
-            return
-        distance = self.evaluator.evaluate(samples_of(module, SAMPLES, 0)).scores["fd_dinov2"]
-        point = {"seconds": self.marks.pop(0), "step": trainer.global_step, "distance": distance}
-        print(json.dumps(self.labels | point), flush=True)
-        trainer.should_stop = not self.marks
-        self.started = time.process_time() - spent
-
-
-def train(root, preset, seed, seconds, grid, options):
-    torch.set_num_threads(1)
-    small = ["--data.image_size=64", "--model.width=16", "--model.compiled=false"]
-    small += [f"--{option}" for option in options]
-    model, data = build(
-        [f"--preset={preset}", f"--data.root={root}", f"--model.seed={seed}", *small]
+def train(flags, seen, unseen, side, steps, name, grid):
+    network = Extractor("dinov2")
+    known, others = (
+        Evaluator(network, data.column("image"), 50, learning.DEVICE, progress=False)
+        for root in (seen, unseen)
+        for data in [pl_gans.ImageFolderDataModule(root, image_size=side)]
     )
-    curve = Curve(seconds, preset=preset, seed=seed)
-    L.Trainer(
-        accelerator="cpu", precision="bf16-mixed", max_epochs=-1, callbacks=[curve], **QUIET
-    ).fit(model, data)
+
+    def score(model):
+        result = known.evaluate(learning.held(model.sample(SAMPLES, seed=0)))
+        return {
+            "name": name or model.preset,
+            "seed": model.seed,
+            "distance": result.scores["fd_dinov2"],
+            "from unseen": frechet_distance(others.real_features().values, result.features.values),
+            "recall": result.scores["recall_dinov2"],
+            "copies": result.scores["copies"],
+        }
+
+    small = f"--data.root={seen}", f"--data.image_size={side}", "--model.width=16"
+    model = learning.train([*small, *flags], steps, score)
     if grid:
-        write_image(to_grid(model.sample(32, seed=0), 8), grid)
+        write_image(
+            to_grid(model.sample(32 if side < 256 else 8, seed=0), 8 if side < 256 else 4), grid
+        )
 
 
-def plot(curves, out):
-    """Each preset's median over the seeds, within their range."""
+def plot(flags, curves, out):
+    """Each name's median over the seeds, within their range."""
     from matplotlib.figure import Figure
 
     points = defaultdict(lambda: defaultdict(list))
     for line in curves.read_text().splitlines():
         if line.startswith("{"):
             point = json.loads(line)
-            points[point["preset"]][point["seconds"]].append(point["distance"])
+            points[point["name"]][point["step"]].append(point["distance"])
     figure = Figure((6.4, 3.6), layout="constrained")
     axes = figure.subplots()
-    for preset, curve in sorted(points.items()):
-        seconds, distances = zip(*sorted(curve.items()))
-        medians = list(map(statistics.median, distances))
-        print(preset, dict(zip(seconds, map(round, medians))))
-        axes.plot(seconds, medians, "o-", label=preset)
-        axes.fill_between(seconds, list(map(min, distances)), list(map(max, distances)), alpha=0.2)
-    axes.set(xlabel="Seconds of training on one core", ylabel="Fréchet distance on DINOv2", xlim=0)
+    for name, curve in sorted(points.items()):
+        steps, distances = zip(*sorted(curve.items()))
+        axes.plot(steps, list(map(statistics.median, distances)), "o-", label=name)
+        axes.fill_between(steps, list(map(min, distances)), list(map(max, distances)), alpha=0.2)
+    axes.set(xlabel="Steps", ylabel="Fréchet distance on DINOv2", xscale="log")
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(out)
@@ -85,15 +71,20 @@ def plot(curves, out):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.quality", description=__doc__)
     commands = parser.add_subparsers(required=True)
-    training, plotting = commands.add_parser("train"), commands.add_parser("plot")
+    training, plotting = (
+        commands.add_parser("train", allow_abbrev=False),
+        commands.add_parser("plot"),
+    )
     training.set_defaults(run=train)
-    for name in ("root", "preset", "seed"):
-        training.add_argument(name)
-    training.add_argument("--seconds", type=int, nargs="+", default=[100, 200, 400, 600])
+    training.add_argument("seen", help="the training photos")
+    training.add_argument("unseen", help="others of their kind")
+    training.add_argument("--side", type=int, default=64)
+    training.add_argument("--steps", type=int, nargs="+", default=[200, 400, 1200, 3600])
+    training.add_argument("--name", help="that of the curve; by default the preset's")
     training.add_argument("--grid", type=Path, help="write the final samples here")
-    training.add_argument("--options", nargs="+", default=[], help="such as model.width=8")
     plotting.set_defaults(run=plot)
     plotting.add_argument("curves", type=Path)
     plotting.add_argument("out", type=Path)
-    options = vars(parser.parse_args())
-    options.pop("run")(**options)
+    known, flags = parser.parse_known_args()
+    options = vars(known)
+    options.pop("run")(flags, **options)

@@ -1,0 +1,81 @@
+"""Every family at its published size, in three precisions, beside its textbook loop."""
+
+import contextlib
+import tempfile
+
+import lightning as L
+import torch
+
+from benchmarks import inputs
+from benchmarks.cases import CASES, flags
+from benchmarks.fitting import QUIET, build
+from benchmarks.measuring import heading, isolated, now, row
+from benchmarks.plain_families import LOOPS, make_plain
+
+# Whether it is the textbook loop, and the precision.
+COLUMNS = {
+    "Textbook, float32": (True, "32-true"),
+    "Textbook, bf16": (True, "bf16-mixed"),
+    "float32": (False, "32-true"),
+    "bf16": (False, "bf16-mixed"),
+    "float16": (False, "16-mixed"),
+}
+SECONDS = 0.7
+
+
+class Pace(L.Callback):
+    """The mean time of whole cycles of steps, with no wait for the device between them.
+
+    Attributes:
+        seconds: The result, once there is one.
+    """
+
+    def __init__(self, device, cycle):
+        self.device, self.cycle, self.steps, self.seconds = device, cycle, 0, None
+        # On CUDA, each kind of step is captured at its third turn.
+        self.warm_up = max(6, 3 * cycle) if device == "cuda" else max(2, cycle)
+
+    def begin(self):
+        self.started = now(self.device)
+
+    def tick(self):
+        """Call it after each step. True once the time is known."""
+        self.steps += 1
+        timed = self.steps - self.warm_up
+        if not timed:
+            self.begin()
+        elif timed >= 3 and not timed % self.cycle and now() - self.started > SECONDS:
+            self.seconds = (now(self.device) - self.started) / timed
+        return self.seconds is not None
+
+    def on_train_batch_end(self, trainer, module, *_):
+        trainer.should_stop = self.tick()
+
+
+def measure(name, textbook, precision, pace):
+    """Seconds a step. On CUDA, both sides may use TensorFloat-32, and neither tunes cuDNN."""
+    device = pace.device
+    torch.backends.cuda.matmul.allow_tf32 = True
+    if textbook and name in LOOPS:
+        casting = torch.autocast(device, torch.bfloat16, enabled=precision != "32-true")
+        next(True for _ in LOOPS[name](device, casting) if pace.tick())
+        return pace.seconds
+    # "auto" would not trust the callback that does the timing.
+    model, data = build(flags(name, f"--model.compiled={'false' if textbook else 'cuda-graph'}"))
+    limits = {"devices": 1, "max_steps": 10**6, "limit_val_batches": 0, **QUIET}
+    trainer = L.Trainer(accelerator=device, precision=precision, callbacks=[pace], **limits)
+    trainer.fit(make_plain(model) if textbook else model, data)
+    return pace.seconds
+
+
+def run(device, names):
+    columns = dict(list(COLUMNS.items())[: 5 if device == "cuda" else 4])
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        isolated(inputs.write_all, folder)
+        heading("Milliseconds a step", *columns, "Ratio, float32", "Ratio, bf16")
+        for name in names or (name for name in CASES if "," not in name):
+            times = [
+                1000 * isolated(measure, name, *column, Pace(device, CASES[name].cycle))
+                for column in columns.values()
+            ]
+            row(name, *times, times[0] / times[2], times[1] / times[3])
