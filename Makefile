@@ -1,17 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BASIC := .venv/.basic
 READY := .venv/.installed
 
 .PHONY: install demo test test-all test-families test-gpu test-package lint docs benchmark
 
 install: $(READY)
 
-$(READY): setup.cfg pyproject.toml
+# All that training needs. Tests and tools, with pyworld's compiler step, come only on top of it.
+$(BASIC): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(READY): $(BASIC)
 	$(BIN)/pip install --quiet --editable ".[audio,dev,fonts,onnx,wandb,world]"
 	touch $@
 
-demo: $(READY)
+demo: $(BASIC)
 	$(BIN)/pl-gans demo
 
 test: $(READY)
@@ -21,12 +27,12 @@ test-all: $(READY)
 	$(BIN)/pytest -n 2
 
 test-families: $(READY)
-	ALL_FAMILIES=1 $(BIN)/pytest -n 2 -k "compiled_equals_eager or exact_on_two_ranks"
+	ALL_FAMILIES=1 $(BIN)/pytest -n 2 -k compiled_equals_eager
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks training --device cuda --no-compiled
-	$(BIN)/python -m benchmarks families --device cuda
+	$(BIN)/python -m benchmarks precisions --device cuda
 	$(BIN)/python -m benchmarks using --device cuda
 
 test-package:

@@ -32,6 +32,7 @@ nav:
   - Guides:
       - Data: data.md
       - Speech: speech.md
+      - Fonts: fonts.md
       - Training and resuming: training.md
       - Evaluation: evaluation.md
       - Using a trained model: using.md
@@ -40,6 +41,9 @@ nav:
       - Results: results.md
       - Contributing: contributing.md
   - How to:
+      - Draw more images of each class: classes.md
+      - Fine-tune imported weights: fine-tuning.md
+      - Make a font from your handwriting: handwriting.md
       - Use your own network or loss: own-parts.md
       - Write your own GAN: own-gan.md
       - Run a sweep: sweep.md
@@ -47,17 +51,22 @@ nav:
   - Families:
       - FastGAN: fastgan.md
       - Projected GAN: projected-gan.md
+      - StyleGAN2: stylegan2.md
       - DCGAN and WGAN-GP: dcgan.md
       - SinGAN: singan.md
       - pix2pix: pix2pix.md
       - CycleGAN: cyclegan.md
       - StarGAN: stargan.md
       - SRGAN: srgan.md
+      - Real-ESRGAN: real-esrgan.md
       - CSD: csd.md
       - DAMSM and AttnGAN: attngan.md
       - DM-Font: dmfont.md
+      - LF-Font: lffont.md
+      - MX-Font: mxfont.md
       - CycleGAN-VC: cyclegan-vc.md
       - AdaIN-VC: adain-vc.md
+      - HiFi-GAN: hifigan.md
   - Reference:
       - Modules: api/modules.md
       - Tasks: api/tasks.md

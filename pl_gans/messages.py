@@ -4,6 +4,8 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from lightning_utilities.core.rank_zero import rank_zero_only
+
 
 class _ToStandardError(logging.Handler):
     """Looks the stream up each time, since notebooks and progress bars replace it."""
@@ -22,9 +24,9 @@ if not logging.getLogger().hasHandlers():
 
 def say(message: str) -> None:
     """Show a notice, once however many ranks there are."""
-    from lightning.pytorch.utilities import rank_zero_only
-
-    rank_zero_only(_logger.info)(message)
+    # Lightning sets this rank. Without it, as in a plain loop, there is one process.
+    if not getattr(rank_zero_only, "rank", 0):
+        _logger.info(message)
 
 
 def printable(text: str) -> str:

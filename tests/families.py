@@ -349,6 +349,6 @@ def having(part):
 
 
 def representative(names):
-    """The costly checks run on three families, unless `make test-families` asks for all."""
+    """Code is generated for three families, unless `make test-families` asks for all."""
     chosen = ("fastgan-gp", "cyclegan", "stargan")
     return [name for name in names if name in chosen or os.environ.get("ALL_FAMILIES")]

@@ -35,6 +35,7 @@ STAND_INS = {
     "glyphs": "fonts",
     "glyphs/weight 1": "my-glyphs",
     "voices": "digits prompts",
+    "classes/x": "flowers/tulips",
     "voices/deep": "voices/anna",
     "voices/high": "voices/ben",
     "voices/deep/0.wav": "anna.wav speech.wav",
@@ -79,6 +80,8 @@ def examples(page, photos, checkpoint):
     rows = (f"{index:05d}.png,{index % 2},{index // 6}\n" for index in range(12))
     Path("celeba/list_attr.csv").write_text("".join(["file,Blond_Hair,Male\n", *rows]))
     torch.save({"params": Compact(3, 2, 1).state_dict()}, "realesr-general-x4v3.pth")
+    if page == "docs/classes.md":
+        Path("flowers/sunflowers").unlink()
     if page in ("docs/using.md", "docs/evaluation.md"):
         Path("runs/fastgan-1").mkdir(parents=True)
         for name in ("last.ckpt", "best.ckpt"):
@@ -104,7 +107,8 @@ def shrunk(words, photos):
             for section, options in sections.items()
             for key, value in options.items()
         ]
-        return [*words, *flags, "--fid=null"]
+        script = ["--data.script=korean"] if "--data.script" in words else []
+        return [*words, *flags, *script, "--fid=null"]
     if words[:2] == ["validate", "general/"]:  # An import has the published options.
         return [*words, "--model.lpips=false", "--data.image_size=32"]
     if words[0] == "evaluate":

@@ -78,7 +78,7 @@ def _users_code(module: "GANModule") -> str | None:
     """The name of something of the user's that could make one step differ from the next."""
     if module.own_networks:
         return f"your {module.own_networks[0]}"
-    parts = [*module.modules(), *module.trainer.callbacks]  # type: ignore[attr-defined]
+    parts = [*module.modules(), *module.trainer.callbacks]
     for part in parts:
         kind, name = type(part), type(part).__name__
         onlooker = isinstance(part, _ONLOOKERS) and kind.__module__.startswith("lightning.")

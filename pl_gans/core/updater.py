@@ -144,7 +144,7 @@ class Updater:
         # GradScaler's way of asking a fused kernel to skip, decided on the device.
         self.optimizer.found_inf = broken  # type: ignore[attr-defined]
         group = self.optimizer.param_groups[0]
-        given = {key: group[key] for key in ("lr", "capturable") if key in group}
+        given: dict[str, Any] = {key: group[key] for key in ("lr", "capturable") if key in group}
         if self._rate_on_device is not None:
             self.upload_rate()
             capturing = broken.is_cuda and torch.cuda.is_current_stream_capturing()

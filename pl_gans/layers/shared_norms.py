@@ -4,7 +4,7 @@ On its own, a layer takes some twenty small operations in each pass. Here it tak
 state of its weights, and two more in each backward pass; the rest are `foreach` calls.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -26,7 +26,7 @@ class _DivideBySingularValues(torch.autograd.Function):
         return tuple(torch._foreach_mul(matrices, facts[0]))
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         used = [
             index
             for index, part in enumerate(gradients)
@@ -47,10 +47,10 @@ class _DivideBySingularValues(torch.autograd.Function):
         return None, *map(results.get, range(len(gradients)))
 
 
-def _unit(vectors: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+def _unit(vectors: list[Tensor]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     """The vectors at length 1, and their lengths."""
-    lengths = torch._foreach_clamp_min(torch._foreach_norm(vectors), 1e-12)  # type: ignore[arg-type]
-    return torch._foreach_div(vectors, lengths), lengths  # type: ignore[arg-type]
+    lengths = torch._foreach_clamp_min(torch._foreach_norm(vectors), 1e-12)
+    return torch._foreach_div(vectors, lengths), lengths
 
 
 class SharedNorms:
@@ -88,7 +88,7 @@ class SharedNorms:
                     [matrix @ vector for vector, matrix in zip(inputs, by_output)]
                 )
                 torch._foreach_copy_(stored, outputs)
-            factors = torch._foreach_reciprocal(values)  # type: ignore[arg-type]
+            factors = torch._foreach_reciprocal(values)
             torch._foreach_mul_(factors, [layer.gain for layer in self.layers])
             pairs = [
                 (a, b) if layer.transposed else (b, a)

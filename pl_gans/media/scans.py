@@ -68,7 +68,7 @@ def clean_scan(pixels: np.ndarray, side: int) -> np.ndarray | None:
 
 def _are_rendered(paths: Sequence[Path]) -> bool:
     """Whether they are equal white squares that their largest glyph nearly fills."""
-    sizes, largest = set(), 0.0
+    sizes, largest = set[int](), 0.0
     for path in paths:
         pixels = read_image(path, 1)[0].numpy()
         sizes.update(pixels.shape)

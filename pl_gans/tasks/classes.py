@@ -60,7 +60,7 @@ class Classes(nn.Module):
                 f"A label is a class's name or number, a list of those, or a float tensor of "
                 f"weights, not {label!r:.80}."
             )
-        known = {
+        known: dict[Any, Tensor] = {
             item: self._labels.vector(item if isinstance(item, str) else int(item))
             for item in dict.fromkeys(items)
         }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -39,7 +40,13 @@ class Sampler(Drawing):
         classes: With these, the generator's second argument is N x classes one-hot labels.
     """
 
-    methods = ("sample", "sample_batches", "latents", "interpolate", "project")
+    methods: ClassVar[tuple[str, ...]] = (
+        "sample",
+        "sample_batches",
+        "latents",
+        "interpolate",
+        "project",
+    )
     real_key = "image"
 
     def interpolate(

@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import lightning as L
 import onnxruntime
@@ -18,6 +19,7 @@ import pl_gans
 from pl_gans.callbacks import FID, GANCheckpoint, SampleGrid
 from pl_gans.cli import main
 from pl_gans.errors import InputError
+from pl_gans.layers import compile_network
 from pl_gans.models import registry
 from pl_gans.transforms import to_float, to_uint8
 from tests.drawn import pictures
@@ -190,6 +192,33 @@ def test_compiled_equals_eager(family, photos):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
     assert_identical(family.use(pickle.loads(pickle.dumps(model))), family.use(model))
+
+
+@pytest.mark.slow
+def test_networks_are_traced_whole_and_once_as_for_a_gpu(family, photos):
+    """With torch's own kernels behind the tracer, since generating code takes minutes."""
+    counters, traced = torch._dynamo.utils.counters, []
+    options = {"backend": "eager", "dynamic": False}
+    note = After(lambda *_: traced.append(counters["stats"]["unique_graphs"]))
+    longer = {"steps_per_level": 9} if family.kind is pl_gans.SinGANModule else {}
+    eager, model = (family.build(photos, compiled=choice, **longer) for choice in (False, True))
+    torch.compiler.reset()
+    counters.clear()
+    with (
+        mock.patch("pl_gans.core.updater.shares_norms", lambda device: True),
+        mock.patch(
+            "pl_gans.core.compiling.compile_network",
+            lambda network, _: compile_network(network, torch.device("cuda")),
+        ),
+        mock.patch(
+            "torch.compile", lambda function, **_: torch._dynamo.optimize(**options)(function)
+        ),
+    ):
+        for item, callbacks in ((eager, []), (model, [note])):
+            trainer(7, callbacks=callbacks, limit_val_batches=0).fit(item, family.data(photos))
+    assert not counters["graph_break"]
+    assert 0 < traced[3] == traced[6]
+    torch.testing.assert_close(weights(model), weights(eager), atol=5e-3, rtol=0)
 
 
 def test_checkpoint_export_and_copies_give_the_same_pictures(family, photos):

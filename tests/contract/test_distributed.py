@@ -16,7 +16,7 @@ import pl_gans
 from pl_gans.callbacks import FID
 from pl_gans.core.guest import check_trainer
 from pl_gans.errors import InputError
-from tests.families import FAMILIES, representative
+from tests.families import FAMILIES
 from tests.support import (
     PixelFeatures,
     ToyGAN,
@@ -88,7 +88,8 @@ def test_two_nodes_under_torchrun(photos):
     check_launch()
 
 
-@pytest.mark.parametrize("name", representative(FAMILIES))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
 def test_resume_is_exact_on_two_ranks(photos, name):
     finish(start("-m", "tests.ranks", "resume", photos, name))
     straight, other = witnessed("straight")

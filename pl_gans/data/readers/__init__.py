@@ -29,7 +29,7 @@ def recognise(
     of the files that count as contents; without any, only `root` is tried.
     """
     tried = {chosen: readers[chosen]} if chosen else readers
-    failures = []
+    failures: list[str] = []
     for folder in wrapped_folders(root, suffixes):
         found, reasons = {}, ""
         for name, reader in tried.items():

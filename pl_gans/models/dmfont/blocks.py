@@ -44,8 +44,11 @@ class SelfAttention(nn.Module):
             key = torch.cat([key, codes.expand(count, 2, -1, -1)], 3)
         # The fused kernels never hold the table of all scores, but need equal channel counts.
         channels = max(query.shape[3], value.shape[3])
-        parts = (F.pad(part, (0, channels - part.shape[3])) for part in (query, key, value))
-        mixed = F.scaled_dot_product_attention(*parts, scale=(width / 2) ** -0.5)[..., : width // 2]
+        query, key, value = (
+            F.pad(part, (0, channels - part.shape[3])) for part in (query, key, value)
+        )
+        mixed = F.scaled_dot_product_attention(query, key, value, scale=(width / 2) ** -0.5)
+        mixed = mixed[..., : width // 2]
         return features + self.mix(
             mixed.transpose(1, 2).reshape(count, side, side, -1).permute(0, 3, 1, 2)
         )

@@ -21,7 +21,7 @@ class FactorPen(Pen):
 
     def _means(self, glyphs: Tensor, pairs: np.ndarray, hits: np.ndarray) -> Features:
         """For each row of `hits`, the mean of the (glyph, component) `pairs` with those weights."""
-        shares, totals = glyphs.new_tensor(hits / hits.sum(1, keepdims=True)), []
+        shares, totals = glyphs.new_tensor(hits / hits.sum(1, keepdims=True)), list[Tensor]()
         for part in in_parts(len(pairs), glyphs):
             used, rows = np.unique(pairs[part, 0], return_inverse=True)
             indices = (torch.tensor(item, device=glyphs.device) for item in (rows, pairs[part, 1]))

@@ -31,7 +31,8 @@ def import_model(path: PathLike, *, dropout: bool | None = None) -> Pix2PixModul
     if not affine:  # Old files track statistics for instance norm, which were never used.
         state = {key: value for key, value in state.items() if not key.endswith(STATISTICS)}
     if is_resnet(state):
-        model = Pix2PixModule(dropout=has_dropout(state), **style | resnet_shape(state, path))
+        style |= resnet_shape(state, path)
+        model = Pix2PixModule(dropout=has_dropout(state), **style)
         copy_resnet(model.generator, state, path)
     else:
         model = _unet(state, path, dropout=dropout is not False, **style)

@@ -1,7 +1,7 @@
 """What three other projects call each of StyleGAN2's tensors. All store the same values."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -92,9 +92,10 @@ def _mapping_tensors(mapping: Mapping, layout: Layout) -> Named:
 def generator_tensors(generator: Generator, layout: Layout) -> Named:
     """Views of our tensors under their keys. Their shapes may differ by axes of length 1."""
     kernel, affine, bias, strength = layout.parts
-    layers, done = generator.synthesis.convolutions, 0
+    synthesis: Any = generator.synthesis
+    layers, done = synthesis.convolutions, 0
     yield from _mapping_tensors(generator.mapping, layout)
-    yield layout.constant, generator.synthesis.constant
+    yield layout.constant, synthesis.constant
     for slot, layer in enumerate(layers):
         name, (side, _) = layout.convolution_at(slot), layer.noise.size
         yield f"{name}.{kernel}", layer.weight.transpose(0, 1) if layer.blur else layer.weight
@@ -103,7 +104,7 @@ def generator_tensors(generator: Generator, layout: Layout) -> Named:
         yield f"{name}.{strength}", layer.noise.strength
         plane = generator.constant_noise[0, done : (done := done + side**2)]
         yield layout.noise.format(layer=name, slot=slot), plane.view(side, side)
-    for level, layer in enumerate(generator.synthesis.to_images):
+    for level, layer in enumerate(synthesis.to_images):
         name = layout.to_image_at(level)
         yield f"{name}.{kernel}", layer.weight
         yield from _under(f"{name}.{affine}", layer.affine)
@@ -112,10 +113,11 @@ def generator_tensors(generator: Generator, layout: Layout) -> Named:
 
 def discriminator_tensors(discriminator: Discriminator, layout: Layout) -> Named:
     """Our tensors under their keys."""
+    blocks: Any = discriminator.blocks
     if layout is NVIDIA:
-        side = 4 << len(discriminator.blocks)
+        side = 4 << len(blocks)
         yield from _under(f"b{side}.fromrgb", discriminator.from_image)
-        for index, block in enumerate(discriminator.blocks):
+        for index, block in enumerate(blocks):
             for name, layer in (
                 ("conv0", block.first),
                 ("conv1", block.second),
@@ -132,7 +134,7 @@ def discriminator_tensors(discriminator: Discriminator, layout: Layout) -> Named
     body = "convs" if layout is ROSINALITY else "conv_body"
     # Each is a sequence of a blur where it halves, the kernel, and an activation with the bias.
     layers = {f"{body}.0": (discriminator.from_image, 0)}
-    for number, block in enumerate(discriminator.blocks, 1):
+    for number, block in enumerate(blocks, 1):
         layers[f"{body}.{number}.conv1"] = block.first, 0
         layers[f"{body}.{number}.conv2"] = block.second, 1
         layers[f"{body}.{number}.skip"] = block.skip, 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -57,7 +58,8 @@ def fit_styles(
         starts = [_statistics(generator, latents, *row) for row in zip(*labels)]
         mean, spread = map(torch.stack, zip(*starts or [_statistics(generator, latents)]))
     styles = mean[:, None].expand(count, slots if extended else 1, size).clone().requires_grad_()
-    sides = [layer.noise.size[0] for layer in generator.synthesis.convolutions]  # type: ignore[union-attr,index]
+    layers: Any = generator.synthesis.convolutions
+    sides = [layer.noise.size[0] for layer in layers]
     # All images get the same draws, so that a result does not depend on the others in its batch.
     maps = [normal(1, 1, side, side).repeat(count, 1, 1, 1).requires_grad_() for side in sides]
     optimizer = torch.optim.Adam([styles, *maps])

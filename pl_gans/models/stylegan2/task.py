@@ -53,7 +53,8 @@ class StyleSampler(Sampler):
         latents = self._checked(latents).to(self.reference)
         labels = self._labels(self._rows(label, len(latents)), range(len(latents)))
         with self.inferring():
-            styles = latents if latents.ndim == 3 else self.generator.styles(latents, *labels)
+            rows = labels[0] if labels else None
+            styles = latents if latents.ndim == 3 else self.generator.styles(latents, rows)
             styles, mean = styles.clone(), self.generator.mean_style(*labels)
             styles[:, :truncated_slots] = mean.lerp(styles[:, :truncated_slots], truncation)
         return styles.cpu()
