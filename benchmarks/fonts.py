@@ -25,10 +25,11 @@ from pl_gans.transforms import to_float
 SIDE, REFERENCES, SCRIPT = 32, "三匠婆悟札烈章蜜", load_script("chinese")
 
 
-def small_model(preset, steps):
+def small_model(preset, steps, rate, adversarial):
     falling = {"kind": "linear", "start": steps * 2 // 3, "end": steps}
-    rates = {"generator": {"lr": 6e-4, "schedule": falling}, "classifier": {"lr": 6e-4}}
+    rates = {"generator": {"lr": rate, "schedule": falling}, "classifier": {"lr": rate}}
     options = {"width": 8, "pixel_weight": 10, "seed": 0, "optimization": rates}
+    options |= {"adversarial_weight": adversarial, "feature_weight": adversarial}
     if preset == "lffont":
         return pl_gans.LFFontModule(
             SIDE, factors=4, pairs=8, pretraining_steps=steps * 2 // 3, **options
@@ -71,14 +72,14 @@ def compare(model, train, test, source, unseen):
     return {name: scores(guess, true) for name, guess in guesses.items()}
 
 
-def run(preset, train, test, source, steps, out):
+def run(preset, train, test, source, steps, rate, adversarial, out):
     train, test = (sorted(folder.iterdir()) for folder in (train, test))
     fonts = [FontGlyphs(usual_face(path), SCRIPT, SIDE) for path in (*train, *test)]
     simple = (item for item, parts in SCRIPT.addresses.items() if len(set(parts)) <= 4)
     shared = sorted(
         item for item in filter(first_level, simple) if all(item in font for font in fonts)
     )
-    unseen, model = "".join(shared[::10]), small_model(preset, steps)
+    unseen, model = "".join(shared[::10]), small_model(preset, steps, rate, adversarial)
     with tempfile.TemporaryDirectory() as folder:
         for path in train:
             Path(folder, path.name).symlink_to(path.resolve())
@@ -105,6 +106,10 @@ if __name__ == "__main__":
     for name in ("train", "test", "source"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--rate", type=float, default=6e-4, help="of all but the discriminator")
+    parser.add_argument(
+        "--adversarial", type=float, default=1, help="also weights feature matching"
+    )
     parser.add_argument("--out", type=Path, required=True, help="where the model is exported")
     torch.set_num_threads(1)
     run(**vars(parser.parse_args()))

@@ -1,10 +1,14 @@
 import os
+from collections import defaultdict
 
 import pytest
 import torch
 from hypothesis import settings
 
 from tests.drawn import draw_sets
+from tests.families import FAMILIES
+
+QUICK_PRESETS = ("fastgan", "pix2pix")
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -14,6 +18,22 @@ os.environ.update(
     OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_SILENT="true", HF_HUB_OFFLINE="1"
 )
 torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test that runs on every preset, `make test` takes two, and `make test-all` the rest."""
+    cases = defaultdict(list)
+    for item in items:
+        values = getattr(item, "callspec", None) and item.callspec.params.values()
+        for name in (
+            value for value in values or () if isinstance(value, str) and value in FAMILIES
+        ):
+            cases[item.function].append((item, name))
+    for found in cases.values():
+        if len({name for _, name in found}) > 5:
+            for item in (item for item, name in found if name not in QUICK_PRESETS):
+                item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

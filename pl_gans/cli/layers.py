@@ -153,9 +153,16 @@ def for_classes(config: Config, given: Config) -> Config:
     return config
 
 
-def linked_from_model(given: Config) -> Config:
-    """The data's options that follow from those given for the model alone."""
+def linked_from_model(given: Config, flags: list[str]) -> Config:
+    """The data's options that follow from those given for the model alone.
+
+    A flag for the model also overrides what a config file says for the data.
+    """
     model, data = init_args(given, "model"), init_args(given, "data")
+    names = {flag.partition("=")[0].replace(".init_args", "") for flag in flags}
+    data = {
+        key: data[key] for key in data if f"--data.{key}" in names or f"--model.{key}" not in names
+    }
     accepted = constructor_roles(class_of(given, "data"))
     for key in (key for key in LINKED if model.get(key) is not None and data.get(key) is not None):
         if not same_value(model[key], data[key]):

@@ -99,6 +99,8 @@ class Planner:
             base = layers.for_fine_tuning(saved, self.preset)
             if self.scoring:
                 base = layers.with_options(base, "data", saved.data | {"transform": None})
+                if (seed := saved.options.get("seed")) is not None:  # So that scores repeat.
+                    base = layers.with_options(base, "model", {"seed": seed})
         plan = Plan(self._parse(base, saved), weights=saved)
         plan.described = {"preset": preset, "source": saved and saved.as_source()}
         return plan
@@ -199,7 +201,7 @@ class Planner:
         base = layers.for_classes(base, given)
         finetune = start.finetune or base.get("finetune")
         base = {key: value for key, value in base.items() if key not in _STARTING_POINTS}
-        last = layers.with_options({}, "data", layers.linked_from_model(given))
+        last = layers.with_options({}, "data", layers.linked_from_model(given, arguments))
         if start.optimization:
             below = layers.init_args(given, "model").get(
                 "optimization", layers.init_args(base, "model").get("optimization")

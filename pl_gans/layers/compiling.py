@@ -16,6 +16,8 @@ def compile_network(network: nn.Module, device: torch.device) -> None:
         for member in network.children():
             compile_network(member, device)
         return
+    if any(isinstance(layer, nn.RNNBase) for layer in network.modules()):
+        return  # Torch does not trace recurrent layers, which are single kernels anyway.
     gates = [layer for layer in network.modules() if isinstance(layer, GatedLinearUnit)]
     if device.type == "cpu" and gates:
         for gate in gates:

@@ -61,9 +61,13 @@ def clean_scan(pixels: np.ndarray, side: int) -> np.ndarray | None:
         return None
     # What is under a third as strong as the ink, such as a printed box, drops out.
     ink = np.clip(3 * marks / contrast - 1, 0, 1)
-    ink = ink[slice(*_span(ink.sum(1))), slice(*_span(ink.sum(0)))]
+    solid = ink > 0.5  # A soft edge would make the box too large.
+    ink = ink[slice(*_span(solid.sum(1))), slice(*_span(solid.sum(0)))]
     cropped = Image.fromarray((255 * ink).round().astype(np.uint8))
-    return centred(cropped, round(max(cropped.size) / TYPICAL_SPAN), side)
+    # Enlarged first, since a small scan could be centred only to half of one of its own pixels.
+    factor = TYPICAL_SPAN * WORKING_SIDE / max(cropped.size)
+    width, height = (max(1, round(factor * length)) for length in cropped.size)
+    return centred(cropped.resize((width, height)), WORKING_SIDE, side)
 
 
 def _are_rendered(paths: Sequence[Path]) -> bool:

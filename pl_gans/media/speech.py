@@ -117,6 +117,9 @@ class World(FrontEnd):
         world, rate = audio_library("pyworld"), self.sample_rate
         coded = np.ascontiguousarray(analysis.features.T, float)
         envelope = world.decode_spectral_envelope(coded, rate, world.get_cheaptrick_fft_size(rate))
+        envelope = envelope.clip(
+            1e-30, 10 ** (2 * LOUDEST + 2)
+        )  # As `LOUDEST` does for mel features.
         samples = world.synthesize(analysis.pitch, envelope, analysis.aperiodicity, rate)
         return samples.astype(np.float32)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 import torch
 import torch.nn.functional as F

@@ -28,6 +28,7 @@ from tests.support import (
     After,
     PixelFeatures,
     assert_identical,
+    plain_sgd,
     saved_state,
     stop_at,
     trainer,
@@ -201,6 +202,8 @@ def test_networks_are_traced_whole_and_once_as_for_a_gpu(family, photos):
     options = {"backend": "eager", "dynamic": False}
     note = After(lambda *_: traced.append(counters["stats"]["unique_graphs"]))
     longer = {"steps_per_level": 9} if family.kind is pl_gans.SinGANModule else {}
+    trainer(1, limit_val_batches=0).fit(model := family.build(photos), family.data(photos))
+    longer["optimization"] = plain_sgd(*model.optimizer_set.updaters, rate=1e-3)
     eager, model = (family.build(photos, compiled=choice, **longer) for choice in (False, True))
     torch.compiler.reset()
     counters.clear()
@@ -218,7 +221,7 @@ def test_networks_are_traced_whole_and_once_as_for_a_gpu(family, photos):
             trainer(7, callbacks=callbacks, limit_val_batches=0).fit(item, family.data(photos))
     assert not counters["graph_break"]
     assert 0 < traced[3] == traced[6]
-    torch.testing.assert_close(weights(model), weights(eager), atol=5e-3, rtol=0)
+    torch.testing.assert_close(weights(model), weights(eager), atol=1e-3, rtol=0)
 
 
 def test_checkpoint_export_and_copies_give_the_same_pictures(family, photos):

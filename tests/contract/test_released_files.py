@@ -19,8 +19,15 @@ PRESETS = sorted(path.parent.name for path in FORMAT_1.glob("*/expected.safetens
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_released_file_gives_the_results_that_it_gave(preset, source):
     expected = load_file(FORMAT_1 / preset / "expected.safetensors")["result"]
-    result = FAMILIES[preset].use(pl_gans.load(FORMAT_1 / preset / source))
-    if expected.dtype == torch.uint8:
+    result = FAMILIES[preset].use(model := pl_gans.load(FORMAT_1 / preset / source))
+    if (features := FORMAT_1 / preset / "features.safetensors").exists():
+        # Griffin-Lim magnifies a change in the last bit, so what goes into it is compared.
+        given = []
+        model.task.use_vocoder(lambda part: (given.append(part), expected)[1])
+        assert FAMILIES[preset].use(model).shape == result.shape == expected.shape
+        torch.testing.assert_close(given, [load_file(features)["features"]], atol=1e-4, rtol=0)
+        assert result.std().item() == pytest.approx(expected.std().item(), rel=0.01)
+    elif expected.dtype == torch.uint8:
         assert_within_a_level(result, expected)
     else:
         assert (result - expected).square().mean() <= 1e-3 * expected.square().mean()

@@ -98,13 +98,11 @@ def test_scoring_takes_the_direction_from_the_model(photos, capsys):
     )
     printed = json.loads(capsys.readouterr().out)
     assert printed[fid.distance] == pytest.approx(fid.scores[fid.distance], rel=1e-3)
-    assert (printed["protocol"]["held_out_inputs"], printed["protocol"]["training_inputs"]) == (
-        2,
-        10,
-    )
+    # Twelve held-out inputs are too few, so the twelve of training join them.
+    assert printed["protocol"]["held_out_inputs"] == printed["protocol"]["training_inputs"] == 12
 
 
-def test_tf32_never_reaches_an_extractor(photos, monkeypatch):
+def test_tf32_never_reaches_an_extractor(photos, request):
     class Watching(PixelFeatures):
         def forward(self, images):
             seen.add(
@@ -116,7 +114,8 @@ def test_tf32_never_reaches_an_extractor(photos, monkeypatch):
             return super().forward(images)
 
     seen = set()
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+    torch.backends.cuda.matmul.allow_tf32 = True
     trainer(1, callbacks=[FID(Watching(), count=4)]).fit(fastgan(), folder(photos))
     assert seen == {("ieee", "ieee")} and torch.backends.cuda.matmul.allow_tf32
 

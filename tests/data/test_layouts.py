@@ -229,7 +229,10 @@ def fill(*folders, shape=(40, 40, 3), names=("a.png", "b.png")):
 
 def test_split_folders_are_found_at_any_depth():
     fill(*(f"classes/{kind}/{split}" for kind in "xy" for split in ("train", "test")))
-    fill("pairs/facades/train", "pairs/facades/val", shape=(40, 80, 3))
+    for split in ("train", "val"):  # Names are relative to a split's folder, so they say theirs.
+        fill(
+            f"pairs/facades/{split}", shape=(40, 80, 3), names=(f"{split}-a.png", f"{split}-b.png")
+        )
     fill("large/HR/train", "large/HR/val", shape=(64, 64, 3))
     fill("large/LR/train", "large/LR/val", shape=(16, 16, 3))
     for data in (
@@ -237,8 +240,8 @@ def test_split_folders_are_found_at_any_depth():
         pl_gans.PairedImageDataModule("pairs", 2, 32),
         pl_gans.SuperResolutionDataModule("large", 2, 32),
     ):
-        assert all("train/" in name for name in data.training_names())
-        assert not any("train/" in name for name in data.splits["test"].tables[0].names)
+        assert all("train" in name for name in data.training_names())
+        assert not any("train" in name for name in data.splits["test"].tables[0].names)
 
 
 def test_files_that_are_no_aligned_pairs_are_refused():

@@ -192,7 +192,9 @@ def test_the_average_has_its_own_statistics_and_unit_spectral_norms(photos):
     for layer in model.averaged_generator.modules():
         if isinstance(layer, SpectralLayer):
             matrix = layer.kernel().flatten(0, 2) if layer.transposed else layer.kernel().flatten(1)
-            assert torch.linalg.matrix_norm(matrix, 2).item() == pytest.approx(1, abs=0.03)
+            assert torch.linalg.matrix_norm(matrix / layer.gain, 2).item() == pytest.approx(
+                1, abs=0.03
+            )
 
 
 def test_a_synchronised_average_is_refreshed_locally():

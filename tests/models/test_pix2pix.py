@@ -17,6 +17,7 @@ from pl_gans.data import read_image
 from pl_gans.errors import InputError
 from pl_gans.randomness import seeded
 from pl_gans.transforms import to_float, to_uint8
+from pl_gans.transforms.tiling import tiled
 from tests.drawn import pictures, write
 from tests.families import FAMILIES
 from tests.support import (
@@ -186,7 +187,7 @@ def test_tiles_are_bounded_and_close_to_the_whole(imported):
     assert max(sides) == 256 + 2 * 64
 
 
-def test_in_the_papers_mode_tiles_differ_only_by_their_estimate_of_the_statistics(
+def test_in_the_papers_mode_tiles_differ_only_by_their_statistics_and_their_margin(
     imported, monkeypatch
 ):
     model, image = imported[0], pictures(1, 700, 900)
@@ -195,7 +196,13 @@ def test_in_the_papers_mode_tiles_differ_only_by_their_estimate_of_the_statistic
         redrawn - whole
     ).abs().mean()
     monkeypatch.setattr("pl_gans.tasks.mapping.spread_crops", lambda image, _: image)
-    assert (model.translate(image, 0, "paper", 256) - whole).abs().mean() < 0.5
+    assert (model.translate(image, 0, "paper", 256) - whole).abs().mean() < 3
+    # A U-Net reaches twice as far as the margin, which would take four times the work to cover.
+    monkeypatch.setattr(
+        "pl_gans.tasks.mapping.tiled",
+        lambda work, image, tile, margin, *rest: tiled(work, image, tile, 2 * margin, *rest),
+    )
+    assert (model.translate(image, 0, "paper", 256) - whole).abs().mean() < 0.1
 
 
 def test_generate_keeps_names_and_never_overwrites(imported, capsys):

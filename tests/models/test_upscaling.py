@@ -91,7 +91,7 @@ def test_ready_made_pairs_are_used_and_stay_aligned(high, low):
     [
         ({"1.png": 40, "2.png": 20}, "2.png: 20x20 is smaller than 32x32"),
         ({"HR/1.png": 40, "LR/1.png": 20}, "40x40 is not 4 times its partner's 20x20"),
-        ({"Set5/HR/1.png": 160, "Set5/LR_bicubic/1.png": 40}, "low-resolution copy"),
+        ({"other/1.png": 160, "Set5/LR_bicubic/2.png": 40}, "low-resolution copy"),
     ],
 )
 def test_unusable_photos_are_named(files, message):

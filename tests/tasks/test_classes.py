@@ -287,7 +287,8 @@ def test_ada_sums_over_the_ranks_only_when_it_adapts(photos, monkeypatch):
     monkeypatch.setattr(adaptive, "rank_and_count", lambda: (0, 2))
     monkeypatch.setattr(torch.distributed, "all_reduce", with_an_overfitting_rank)
     model, run, steps = fastgan(augment="ada"), trainer(9), []
-    run.strategy.reduce = lambda *_, **__: pytest.fail("This begins with a barrier.")
+    barrier = lambda *_, **__: pytest.fail("This begins with a barrier.")  # noqa: E731
+    model.on_train_epoch_start = lambda: setattr(run.strategy, "reduce", barrier)
     run.fit(model, folder(photos))
     assert steps == [4, 8]
     assert model.augment.strength.item() == pytest.approx(2 * (16 + 16) / 100_000)

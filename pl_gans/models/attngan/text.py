@@ -26,7 +26,6 @@ class TextEncoder(nn.Module):
             else nn.GRU(width, width // 2, 2, batch_first=True, dropout=0.5, bidirectional=True)
         )
 
-    @torch.compiler.disable
     def forward(self, tokens: Tensor) -> Text:
         """`tokens` are on the CPU, where packing needs their lengths."""
         # Sorted here, since torch's own sorting waits for the device both ways.
