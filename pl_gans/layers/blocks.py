@@ -50,7 +50,9 @@ class InstanceNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels)) if affine else None
 
     def forward(self, features: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() or features.device.type != "cpu":
+        # Off the CPU torch's own takes fewer operations, unless it has to transpose the map.
+        direct = features.device.type != "cpu" and features.is_contiguous()
+        if torch.compiler.is_compiling() or direct:
             return F.instance_norm(features, weight=self.weight, bias=self.bias)
         count, channels, height, width = features.shape
         # Through a flat view, which gives the batch of one its usual stride. With another, torch's

@@ -108,13 +108,15 @@ class TimmBackbone(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         images = resize(to_rgb(images), self.size)
+        if self.statistics:
+            images = standardize(images, *self.statistics)
         if not _pools_channels_last(images.device):
             images = images.contiguous()
             if self._channels_last:
                 with torch.inference_mode(False):
                     self.to(memory_format=torch.contiguous_format)
                 self._channels_last = False
-        maps = self.network(standardize(images, *self.statistics) if self.statistics else images)
+        maps = self.network(images)
         if getattr(self.network, "output_fmt", None) == "NHWC":
             return [part.permute(0, 3, 1, 2) for part in maps]
         return maps

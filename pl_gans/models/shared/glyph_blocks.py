@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pl_gans.layers import Norm, SpectralConvolution, SpectralUpsampling
+from pl_gans.layers import HalvingPool, Norm, SpectralConvolution, SpectralUpsampling
 from pl_gans.layers.spectral import box_filter
 
 # `plain` or `spectral`.
@@ -78,7 +78,7 @@ class ResidualBlock(nn.Module):
         self.first = block(inputs, outputs, norm, None, dropout, convolution)
         self.second = block(outputs, outputs, norm, "down" if halve else None, dropout, convolution)
         # Pooling commutes with the 1 x 1 convolution, and is cheaper before it.
-        self.shortcut = nn.Sequential(*[nn.AvgPool2d(2)] * halve)
+        self.shortcut = nn.Sequential(HalvingPool()) if halve else nn.Sequential()
         if halve or inputs != outputs:
             self.shortcut.append(convolution(inputs, outputs, 1))
 
