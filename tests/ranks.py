@@ -107,7 +107,12 @@ def synchronised(photos):
     run.fit(fastgan(), folder(photos))
 
 
-def resume(photos, name):
+def resume(photos, *names):
+    for name in names:
+        resume_preset(photos, name)
+
+
+def resume_preset(photos, name):
     family = FAMILIES[name]
     halved = {"epoch_length": 6} if "batches" in family.lacks else {"batch_size": 2}
 
@@ -116,7 +121,7 @@ def resume(photos, name):
         watchers = watchers[:1] if "fid" in family.lacks else watchers
         run = two_ranks(
             8,
-            label,
+            f"{name}-{label}",
             callbacks=[stop_at(steps), *(watchers if busy else [])],
             enable_checkpointing=True,
         )

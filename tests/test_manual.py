@@ -35,7 +35,6 @@ STAND_INS = {
     "glyphs": "fonts",
     "glyphs/weight 1": "my-glyphs",
     "voices": "digits prompts",
-    "classes/x": "flowers/tulips",
     "voices/deep": "voices/anna",
     "voices/high": "voices/ben",
     "voices/deep/0.wav": "anna.wav speech.wav",
@@ -81,7 +80,7 @@ def examples(page, photos, checkpoint):
     Path("celeba/list_attr.csv").write_text("".join(["file,Blond_Hair,Male\n", *rows]))
     torch.save({"params": Compact(3, 2, 1).state_dict()}, "realesr-general-x4v3.pth")
     if page == "docs/classes.md":
-        Path("flowers/sunflowers").unlink()
+        Path("flowers/sunflowers").rename("flowers/tulips")
     if page in ("docs/using.md", "docs/evaluation.md"):
         Path("runs/fastgan-1").mkdir(parents=True)
         for name in ("last.ckpt", "best.ckpt"):

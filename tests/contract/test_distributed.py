@@ -89,22 +89,30 @@ def test_two_nodes_under_torchrun(photos):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAMILIES)
-def test_resume_is_exact_on_two_ranks(photos, name):
-    finish(start("-m", "tests.ranks", "resume", photos, name))
-    straight, other = witnessed("straight")
+@pytest.mark.parametrize("names", [" ".join([*FAMILIES][first::7]) for first in range(7)])
+def test_resume_is_exact_on_two_ranks(photos, names, subtests):
+    """Several presets share one start of the ranks, which takes as long as their fits."""
+    finish(start("-m", "tests.ranks", "resume", photos, *names.split()), timeout=1200)
+    for name in names.split():
+        with subtests.test(name):
+            check_resume(photos, name)
+
+
+def check_resume(photos, name):
+    straight, other = witnessed(f"{name}-straight")
     assert_identical(straight["weights"], other["weights"])
     for key in straight["state"]:
         if key.startswith(("augment", "averaged")):
             assert_identical(straight["state"][key], other["state"][key])
     for label in ("boundary", "middle"):
-        assert_identical(saved_state(witnessed(label)[0]["last"]), saved_state(straight["last"]))
+        resumed = witnessed(f"{name}-{label}")[0]
+        assert_identical(saved_state(resumed["last"]), saved_state(straight["last"]))
 
     family, alone = FAMILIES[name], FID(PixelFeatures(), count=20, batch_size=7)
     if "fid" not in family.lacks:
         model = pl_gans.load(straight["last"])
         trainer(callbacks=[alone]).validate(model, family.data(photos), verbose=False)
-        for rank in witnessed("middle"):
+        for rank in witnessed(f"{name}-middle"):
             scores = {key: rank["metrics"][key].item() for key in alone.scores}
             assert scores == pytest.approx(alone.scores, rel=1e-4)
 
