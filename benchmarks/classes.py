@@ -52,11 +52,18 @@ def accuracy(root, preset, steps, grid):
     def score(model):
         asked = torch.arange(count := SAMPLES // 2 * len(model.labels)) % len(model.labels)
         batches = model.sample_batches(count, 0, label=asked)
-        right = probe(torch.cat([network(part, model.device).values for part in batches])) == asked
-        shares = {name: right[asked == number] for number, name in enumerate(model.labels)}
-        return {
-            name: part.float().mean().item() for name, part in ({"all": right} | shares).items()
-        }
+        features = torch.cat([network(part, model.device).values for part in batches])
+        right, scores = probe(features) == asked, {}
+        for number, name in enumerate(model.labels):
+            # One image a class would be perfectly accurate.
+            spread = (
+                features[asked == number].var(0).sum() / real[labels[:, number] == 1].var(0).sum()
+            )
+            scores[name] = {
+                "right": right[asked == number].float().mean().item(),
+                "diversity": spread.sqrt().item(),
+            }
+        return {"right": right.float().mean().item()} | scores
 
     model = fit(root, preset, steps, score, "--model.conditional=true", "--data.held_out=0")
     if grid:

@@ -54,10 +54,12 @@ class Optimizers:
 
     def build(self, saved: Mapping[str, Any], share_statistics: bool) -> None:
         """Make new optimizers, with the `saved` counters of a resumed run."""
-        self.updaters = {
-            name: Updater(name, self.declared[name][0], recipe, share_statistics)
-            for name, recipe in self.recipes().items()
-        }
+        self.updaters = {}
+        for name, recipe in self.recipes().items():
+            networks = self.declared[name][0]
+            # Not a discriminator's: it runs again after its update, so ranks would still differ.
+            shared = share_statistics and any(ema.source in networks for ema in self.emas)
+            self.updaters[name] = Updater(name, networks, recipe, shared)
         for name, state in saved.items():
             require_choice("Each saved optimizer", name, self.updaters)
             self.updaters[name].load_state_dict(state)

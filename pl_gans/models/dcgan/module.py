@@ -93,7 +93,7 @@ class DCGANModule(SamplerModule):
         channels, size, latent_size = self.image_shape[0], self.image_shape[1:], self.latent_size
         as_maps = self.check_own_networks(classes, penalized := bool(self.penalty.penalty))
         if generator is None and classes:
-            network = Generator(size, channels, self.width, 2 * latent_size)
+            network = Generator(size, channels, self.width, latent_size)
             generator = EmbeddingGenerator(network, classes, latent_size)
         self.generator = generator or Generator(size, channels, self.width, latent_size)
         norm = sample_norm if penalized else batch_norm

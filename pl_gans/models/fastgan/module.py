@@ -147,8 +147,7 @@ class FastGANModule(SamplerModule):
 
     def _built_in_generator(self, classes: int, with_small: bool) -> nn.Module:
         channels, size = self.image_shape[0], self.image_shape[1:]
-        inputs = 2 * self.latent_size if classes else self.latent_size
-        network = networks.Generator(size, channels, self.width, inputs, self.output_tanh)
+        network = networks.Generator(size, channels, self.width, self.latent_size, self.output_tanh)
         network.small_head.requires_grad_(with_small)
         return EmbeddingGenerator(network, classes, self.latent_size) if classes else network
 

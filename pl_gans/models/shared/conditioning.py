@@ -12,19 +12,19 @@ from pl_gans.layers import SpectralConvolution
 
 
 class EmbeddingGenerator(nn.Module):
-    """Appends a learned embedding of the label to each latent, for a `network` that takes both.
+    """Adds a learned embedding of the label to each latent, before `network` takes it.
 
-    The embedding is as long as a latent and starts like one, so `network` takes twice
-    `latent_size` values.
+    The embedding starts at 0, so that the classes grow out of an unconditional model. With a strong
+    one from the start, a small set collapses to one image a class.
     """
 
     def __init__(self, network: nn.Module, classes: int, latent_size: int) -> None:
         super().__init__()
         self.network = network
-        self.embedding = nn.Parameter(torch.empty(classes, latent_size).normal_())
+        self.embedding = nn.Parameter(torch.zeros(classes, latent_size))
 
     def forward(self, latents: Tensor, labels: Tensor, **options: Any) -> Any:
-        return self.network(torch.cat([latents, labels @ self.embedding], 1), **options)
+        return self.network(latents + labels @ self.embedding, **options)
 
 
 class LabelProjection(nn.Module):
