@@ -38,8 +38,7 @@ class Marks(L.Callback):
 def train(flags, steps, score):
     """Fit what these flags of `pl-gans fit` describe, in bf16 and on one thread."""
     torch.set_num_threads(1)
-    # "auto" would not trust the callback.
-    model, data = build(["--model.compiled=cuda-graph", "--model.seed=0", *flags])
+    model, data = build(["--model.seed=0", *flags])
     options = {"precision": "bf16-mixed", "limit_val_batches": 0, "devices": 1, **QUIET}
     marks = Marks(steps, score)
     L.Trainer(accelerator=DEVICE.type, max_steps=max(steps), callbacks=[marks], **options).fit(

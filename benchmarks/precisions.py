@@ -32,8 +32,7 @@ class Pace(L.Callback):
 
     def __init__(self, device, cycle):
         self.device, self.cycle, self.steps, self.seconds = device, cycle, 0, None
-        # On CUDA, each kind of step is captured at its third turn.
-        self.warm_up = max(6, 3 * cycle) if device == "cuda" else max(2, cycle)
+        self.warm_up = cycle if cycle > 1 else 6 if device == "cuda" else 2
 
     def begin(self):
         self.started = now(self.device)
@@ -60,8 +59,7 @@ def measure(name, textbook, precision, pace):
         casting = torch.autocast(device, torch.bfloat16, enabled=precision != "32-true")
         next(True for _ in LOOPS[name](device, casting) if pace.tick())
         return pace.seconds
-    # "auto" would not trust the callback that does the timing.
-    model, data = build(flags(name, f"--model.compiled={'false' if textbook else 'cuda-graph'}"))
+    model, data = build(flags(name))
     limits = {"devices": 1, "max_steps": 10**6, "limit_val_batches": 0, **QUIET}
     trainer = L.Trainer(accelerator=device, precision=precision, callbacks=[pace], **limits)
     trainer.fit(make_plain(model) if textbook else model, data)

@@ -242,7 +242,7 @@ FAMILIES = {
         CAPTIONS,
         {f"text/{term}": {"text_encoder", "image_encoder"} for term in ("words", "sentence")},
         lambda model: model.match(pictures(2, 33, 50), ["a red circle", "blue square"]),
-        lacks=("fid", "micro-batches", "onnx", "images", "graphs"),
+        lacks=("fid", "micro-batches", "onnx", "images"),
     ),
     "attngan": Family(
         pl_gans.AttnGANModule,
@@ -250,7 +250,7 @@ FAMILIES = {
         CAPTIONS,
         terms("adversarial kl matching", "adversarial"),
         draw,
-        lacks=("micro-batches", "onnx", "graphs"),
+        lacks=("micro-batches", "onnx"),
     ),
     "attngan-multiscale": Family(
         pl_gans.AttnGANModule,
@@ -258,7 +258,7 @@ FAMILIES = {
         CAPTIONS,
         terms("adversarial matching", "adversarial"),
         draw,
-        lacks=("micro-batches", "onnx", "graphs"),
+        lacks=("micro-batches", "onnx"),
     ),
     "dmfont": Family(
         pl_gans.DMFontModule,

@@ -178,17 +178,3 @@ def size_of(network):
 
 def assert_within_a_level(first, second):
     assert first.shape == second.shape and (first.int() - second.int()).abs().max() <= 1
-
-
-def replayed_and_eager(family, photos, changes=None, **options):
-    """For a run with graphs and one without: the replayed steps, and its state and last log."""
-    longer = {"steps_per_level": 9} if family.kind is pl_gans.SinGANModule else {}
-    results = []
-    for compiled in ("auto", False):
-        model = family.build(photos, compiled=compiled, **longer, **changes or {})
-        run = trainer(17, limit_val_batches=0, **options)
-        run.fit(model, family.data(photos))
-        logged = {key: value.cpu() for key, value in run.callback_metrics.items()}
-        mine = {key: value.cpu() for key, value in model.rank_state().items()}
-        results.append((model.replayed_steps, model.state_dict() | mine | logged))
-    return results

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 from pl_gans.core import lightning_compat as compat
 from pl_gans.core import weights
 from pl_gans.core.batches import Batch, as_batch, batch_length, check_range, split_batch
-from pl_gans.core.compiling import Compiled, compiled_networks, should_compile, should_replay
+from pl_gans.core.compiling import Compiled, compiled_networks, should_compile
 from pl_gans.core.continuity import Continuity
-from pl_gans.core.cuda_graphs import StepGraphs
 from pl_gans.core.ema import EMA
 from pl_gans.core.examples import Examples
 from pl_gans.core.guest import Guest, ending_at
@@ -67,9 +66,9 @@ class GANModule(LightningModule):
     """The base of every family: declare optimizers with `add_optimizer`, write `train_batch`.
 
     Args:
-        compiled: "auto" replays steps as CUDA graphs where none of your own code is in them, and
-            "cuda-graph" also where some is. `True` adds `torch.compile` to "auto", and needs a C++
-            compiler. `False` runs every step eagerly.
+        compiled: Compile the trained networks with `torch.compile`, which needs a C++ compiler.
+            "auto" does so on a CPU that has one, unless the Trainer allows under 5,000 steps or
+            30 minutes.
         micro_batches: Gradient accumulation: split each batch into this many parts. All optimizers
             then step at the end, so the generator sees the discriminator from before its update.
         seed: Fixes the weights, the data order and every random draw. `None` takes one from
@@ -91,8 +90,7 @@ class GANModule(LightningModule):
         batch_size: The length of the loader's current batch, before it is split.
         from_export: Whether only the networks of an export have trained weights.
         resuming: Whether the Trainer's present call loads a checkpoint after `setup`.
-        is_compiled: Whether the present or latest fit used `torch.compile`.
-        replayed_steps: How many steps of the present or latest fit came from a CUDA graph.
+        is_compiled: What `compiled` came to, once training has started.
     """
 
     family: ClassVar[str] = "gan"
@@ -101,13 +99,13 @@ class GANModule(LightningModule):
 
     def __init__(
         self,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: Optimization | None = None,
     ) -> None:
         super().__init__()
-        require_choice("compiled", compiled, (False, True, "auto", "cuda-graph"))
+        require_choice("compiled", compiled, (False, True, "auto"))
         require_at_least(1, micro_batches=micro_batches)
         self.automatic_optimization = False
         self.compiled, self.is_compiled, self.micro_batches = compiled, False, micro_batches
@@ -130,8 +128,7 @@ class GANModule(LightningModule):
         self._helpers: dict[str, tuple[Callable[[], nn.Module], bool]] = {}
         self._log, self._scores, self._run = StepLog(), HeldOutScores(), Continuity()
         self._guest, self.from_export = Guest(), False
-        self.resuming, self.replayed_steps = False, 0
-        self._graphs: StepGraphs | None = None
+        self.resuming = False
         self.task: Any = Task()
         self.register_state_dict_pre_hook(_refresh_before_saving)
         self.register_load_state_dict_pre_hook(weights.learn_saved_facts)
@@ -210,31 +207,7 @@ class GANModule(LightningModule):
 
     def every(self, steps: int) -> bool:
         """True in the `steps`-th iteration, the 2 x `steps`-th, and so on."""
-        due = (super().global_step + 1) % steps == 0
-        if self._graphs and self._graphs.questions:
-            self._graphs.questions.periods[steps] = due
-        return due
-
-    def reached(self, step: int) -> bool:
-        """True once `step` iterations are over. Unlike `global_step`, it allows a CUDA graph."""
-        past = super().global_step >= step
-        if self._graphs and self._graphs.questions:
-            self._graphs.questions.starts[step] = past
-        return past
-
-    @property
-    def global_step(self) -> int:
-        """The number of finished iterations."""
-        return self._told(super().global_step)
-
-    @property
-    def current_epoch(self) -> int:
-        return self._told(super().current_epoch)
-
-    def _told(self, number: int) -> int:
-        if self._graphs and self._graphs.questions:
-            self._graphs.questions.read_number = True
-        return number
+        return (self.global_step + 1) % steps == 0
 
     def share_of_run(self, steps: int, length: int) -> int:
         """The steps of this run that `steps` are of a run of `length`, such as the paper's."""
@@ -324,8 +297,20 @@ class GANModule(LightningModule):
         batch = self.prepare_batch(as_batch(batch, self.batch_keys))
         self.batch_size, self.stepping = batch_length(batch), True
         optimizers.follow_schedules(step, self.current_epoch, self._run.planned_steps)
-        with seeded(self.seed, "step", step, self.global_rank, device=self.device):
-            (self._graphs.run if self._graphs else self.run_iteration)(batch)
+        with (
+            seeded(self.seed, "step", step, self.global_rank, device=self.device),
+            finite_buffers(optimizers.networks),
+            optimizers.sharing_norms(),
+        ):
+            for part in split_batch(batch, self.micro_batches):
+                self._log.share = batch_length(part) / self.batch_size
+                self.train_batch(part)
+            if self.micro_batches > 1:
+                optimizers.update(
+                    optimizers.updaters.values(), trainer, self.seed, self.micro_batches
+                )
+            self._log.share = 1.0
+            self.finish_step()
 
         for ema in optimizers.emas:
             ema.stale = True
@@ -340,18 +325,6 @@ class GANModule(LightningModule):
         count = self.batch_size * trainer.world_size
         self._log.report(trainer, optimizers.updaters.values(), count, self.task.unit)
         self.stepping = False
-
-    def run_iteration(self, batch: Batch) -> None:
-        """All of a step's work on the device, which is what a CUDA graph holds."""
-        optimizers, parts = self.optimizer_set, self.micro_batches
-        with finite_buffers(optimizers.networks), optimizers.sharing_norms():
-            for part in split_batch(batch, parts):
-                self._log.share = batch_length(part) / self.batch_size
-                self.train_batch(part)
-            if parts > 1:
-                optimizers.update(optimizers.updaters.values(), self.trainer, self.seed, parts)
-            self._log.share = 1.0
-            self.finish_step()
 
     # Networks that depend on the data.
 
@@ -529,12 +502,8 @@ class GANModule(LightningModule):
         run.begin(trainer)
         self.optimizer_set.follow_schedules(self.global_step, self.current_epoch, run.planned_steps)
         run.report_plan(trainer, self.optimizer_set, self.stages())
-        before = bool(run.resumed and run.resumed.get("compiled"))
-        self.is_compiled = should_compile(self.compiled, self.device, before)
-        self.replayed_steps = 0
-        if should_replay(self):
-            self._graphs = StepGraphs(self, self._log, always=self.compiled == "cuda-graph")
-            self._guest.held.callback(setattr, self, "_graphs", None)
+        before = run.resumed.get("compiled", False) if run.resumed else None
+        self.is_compiled = should_compile(self.compiled, trainer, before)
         if self.is_compiled:
             say("\nCompiling the networks. With a cold cache the first steps are slow.")
             self._guest.held.enter_context(

@@ -10,7 +10,7 @@ from torch import nn
 
 from pl_gans.core.ema import EMA
 from pl_gans.core.recipe import Recipe
-from pl_gans.core.updater import Outcome, Updater
+from pl_gans.core.updater import Updater
 from pl_gans.errors import InputError, require_choice
 
 Optimization = Mapping[str, Mapping[str, Any]]
@@ -28,7 +28,6 @@ class Optimizers:
         self.declared: dict[str, tuple[tuple[nn.Module, ...], dict[str, Any]]] = {}
         self.emas: list[EMA] = []
         self.updaters: dict[str, Updater] = {}
-        self._postponed: list[tuple[Updater, Outcome]] | None = None
 
     @property
     def networks(self) -> list[nn.Module]:
@@ -99,36 +98,16 @@ class Optimizers:
     def update(self, updaters: Iterable[Updater], trainer: Trainer, seed: int, parts: int) -> None:
         """Step these optimizers, whose gradients come from this many micro-batches."""
         with torch.autocast(trainer.strategy.root_device.type, enabled=False):
-            outcomes = [(updater, updater.update(trainer, seed, parts)) for updater in updaters]
-        updated = [(updater, outcome) for updater, outcome in outcomes if outcome]
-        for updater, outcome in updated:
+            updated = [updater for updater in updaters if updater.update(trainer, seed, parts)]
+        for updater in updated:
             if updater.shared_norms:
                 updater.shared_norms.forget()
-            if self._postponed is None:
-                self.conclude(updater, outcome, trainer.global_step)
-            else:
-                self._postponed.append((updater, outcome))
+            for ema in self.emas:
+                if ema.source in updater.networks:
+                    ema.update(updater.updates)
         # Only now, since all these gradients were scaled by the same number.
         if updated and (scaler := getattr(trainer.precision_plugin, "scaler", None)):
             scaler.update()
-
-    def conclude(self, updater: Updater, outcome: Outcome, step: int) -> None:
-        """The part of an update that depends on its number: its counters, and the EMA."""
-        updater.count(outcome, step)
-        for ema in self.emas_of(updater):
-            ema.update(updater.updates)
-
-    def emas_of(self, updater: Updater) -> list[EMA]:
-        return [ema for ema in self.emas if ema.source in updater.networks]
-
-    @contextmanager
-    def postponing(self) -> Iterator[list[tuple[Updater, Outcome]]]:
-        """Collect the block's updates, and leave it to the caller to `conclude` them."""
-        self._postponed = []
-        try:
-            yield self._postponed
-        finally:
-            self._postponed = None
 
     def skipping_since(self) -> int | None:
         """The step since which some optimizer's updates have all been skipped. This waits."""

@@ -87,26 +87,16 @@ class StepLog:
     def add_logits(self, real: Tensor, fake: Tensor) -> None:
         self._logits.append((real.detach(), fake.detach()))
 
-    def take_step(self) -> tuple[dict[str, Tensor], list[tuple[Tensor, Tensor]]]:
-        """Remove and return what this step has added: its values, and its logits."""
-        taken, self._step, self._logits = (self._step, self._logits), {}, []
-        return taken
-
-    def put_step(self, values: dict[str, Tensor], logits: list[tuple[Tensor, Tensor]]) -> None:
-        """Add what `take_step` gave."""
-        self._step |= values
-        self._logits += logits
-
     def report(self, trainer: Trainer, updaters: Iterable[Updater], count: int, unit: str) -> None:
         """End a step, in which all ranks together have seen `count` items."""
         # A term that this step left out, such as a lazy penalty, keeps its latest value.
-        added, logits = self.take_step()
-        values = self._latest = self._latest | added
+        values = self._latest = self._latest | self._step
         for updater in updaters:
             values[f"skipped/{updater.name}"] = updater.skipped
             if updater.gradient_norm is not None:
                 values[f"gradient_norm/{updater.name}"] = updater.gradient_norm
-        self._items += count
+        logits, self._logits = self._logits, []
+        self._step, self._items = {}, self._items + count
         trainer.callback_metrics.update(values)
         interval, final = trainer.log_every_n_steps, is_final_step(trainer)  # type: ignore[attr-defined]
         log = interval and (trainer.global_step % interval == 0 or final)

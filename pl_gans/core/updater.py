@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
@@ -21,25 +21,6 @@ STREAK_LIMIT = 30
 def shares_norms(device: torch.device) -> bool:
     """A CPU gains nothing from fewer operations, so it keeps a power iteration in every pass."""
     return device.type != "cpu"
-
-
-def replays_on(device: torch.device) -> bool:
-    """Whether steps on this device can be captured in graphs."""
-    return device.type == "cuda"
-
-
-class Outcome(NamedTuple):
-    """The scalars of one update, which stay on the device.
-
-    Attributes:
-        broken: 1 if it was skipped, and otherwise 0.
-        loss_fault: Under a loss scale, 0 if the loss itself was finite. Otherwise not 0.
-    """
-
-    broken: Tensor
-    gradient_norm: Tensor
-    loss_fault: Tensor
-    terms: dict[str, Tensor]
 
 
 class Updater:
@@ -78,36 +59,20 @@ class Updater:
         # The step of each of the latest updates, and whether it was skipped.
         self._latest = deque[tuple[int, Tensor]](maxlen=4 * STREAK_LIMIT)
         self._loss: Tensor | None = None
-        self._loss_fault: Tensor | None = None
+        self._finite_loss: Tensor | None = None
         self._terms: dict[str, Tensor] = {}
-        self._coming_terms: dict[str, Tensor] = {}
-        # A CUDA graph can follow only a rate that is kept on the device. Eager steps use it too,
-        # since it is rounded to float32, and they must agree with replayed ones.
-        follows = self.is_fused and replays_on(self.skipped.device)
-        self._rate_on_device = torch.zeros_like(self.skipped) if follows else None
-        self._uploaded_rate = 0.0
-
-    @property
-    def is_fused(self) -> bool:
-        return bool(self.optimizer.defaults.get("fused"))
-
-    def upload_rate(self) -> None:
-        rate = self.optimizer.param_groups[0]["lr"]
-        if self._rate_on_device is not None and rate != self._uploaded_rate:
-            self._rate_on_device.fill_(rate)
-            self._uploaded_rate = rate
 
     def note(self, loss: Tensor, terms: dict[str, Tensor]) -> None:
         """Remember a loss whose gradients the next update will apply."""
         self._loss = loss if self._loss is None else self._loss + loss
-        self._coming_terms.update(terms)
+        self._terms.update(terms)
 
     @torch.no_grad()
-    def update(self, trainer: Trainer, seed: int, micro_batches: int) -> Outcome | None:
-        """Apply and clear the gradients, if there are any. `count` must get the result."""
-        loss, terms, self._loss, self._coming_terms = self._loss, self._coming_terms, None, {}
+    def update(self, trainer: Trainer, seed: int, micro_batches: int) -> bool:
+        """Apply and clear the gradients. False if there were none."""
+        loss, self._loss = self._loss, None
         if loss is None or not (gradients := self._gradients(fill=trainer.world_size > 1)):
-            return None
+            return False
         # A loss can be infinite while its gradients are not. This makes every rank see it.
         min(gradients, key=Tensor.numel).add_(loss, alpha=0)
         scaler = getattr(trainer.precision_plugin, "scaler", None)
@@ -122,45 +87,29 @@ class Updater:
             torch._foreach_copy_(averaged, list(map(Tensor.view_as, parts, averaged)))
         if scaler:
             scaler.unscale_(self.optimizer)
+            self._finite_loss = poison
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             callback.on_before_optimizer_step(trainer, trainer.lightning_module, self.optimizer)
         trainer.lightning_module.on_before_optimizer_step(self.optimizer)
 
-        norm = self._clip(gradients)
+        self.gradient_norm = self._clip(gradients)
         # 1 or 0, in fewer operations than `isfinite` takes.
-        broken = (norm * 0).nan_to_num_(1).float()
+        broken = (self.gradient_norm * 0).nan_to_num_(1).float()
         if deviation := self.recipe.gradient_noise / micro_batches:
             with seeded(seed, f"{self.name} noise", self.updates, device=broken.device):
                 noise = [torch.randn_like(gradient) for gradient in gradients]
             torch._foreach_add_(gradients, noise, alpha=deviation)
-        if self.is_fused:
-            self._step_fused(broken)
+        if self.optimizer.defaults.get("fused"):
+            # GradScaler's way of asking a fused kernel to skip, decided on the device.
+            self.optimizer.found_inf = broken  # type: ignore[attr-defined]
+            self.optimizer.step()
         elif not broken:
             self.optimizer.step()
         self.optimizer.zero_grad()
-        return Outcome(broken, norm, poison if scaler else broken, terms)
-
-    def _step_fused(self, broken: Tensor) -> None:
-        # GradScaler's way of asking a fused kernel to skip, decided on the device.
-        self.optimizer.found_inf = broken  # type: ignore[attr-defined]
-        group = self.optimizer.param_groups[0]
-        given: dict[str, Any] = {key: group[key] for key in ("lr", "capturable") if key in group}
-        if self._rate_on_device is not None:
-            self.upload_rate()
-            capturing = broken.is_cuda and torch.cuda.is_current_stream_capturing()
-            group |= {"lr": self._rate_on_device, "capturable": capturing}
-        try:
-            self.optimizer.step()
-        finally:
-            group |= given
-
-    def count(self, outcome: Outcome, step: int) -> None:
-        """Keep what logging and the checks of divergence need of an update in this `step`."""
         self.updates += 1
-        self._latest.append((step, outcome.broken))
-        self.skipped = self.skipped + outcome.broken
-        self.gradient_norm, self._loss_fault = outcome.gradient_norm, outcome.loss_fault
-        self._terms |= outcome.terms
+        self._latest.append((trainer.global_step, broken))
+        self.skipped = self.skipped + broken
+        return True
 
     def _gradients(self, fill: bool) -> list[Tensor]:
         """With `fill`, unused parameters get zeros, so that all ranks send the same list."""
@@ -194,7 +143,9 @@ class Updater:
         An overflow of float16 gradients under a finite loss is the scaler's normal work.
         """
         streak = self._streak()
-        if not streak or (streak < STREAK_LIMIT and self._loss_fault == 0):
+        if not streak or (
+            streak < STREAK_LIMIT and self._finite_loss is not None and self._finite_loss == 0
+        ):
             return None
         return self._latest[-streak][0]
 

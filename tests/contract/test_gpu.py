@@ -6,8 +6,7 @@ import torch
 import pl_gans
 from pl_gans import transforms
 from pl_gans.callbacks import FID, SampleGrid
-from tests.devices.test_simulated import UNREPEATABLE
-from tests.families import FAMILIES, having
+from tests.families import FAMILIES
 from tests.support import (
     After,
     PixelFeatures,
@@ -15,10 +14,7 @@ from tests.support import (
     fastgan,
     finish,
     folder,
-    replayed_and_eager,
-    saved_state,
     start,
-    stop_at,
     trainer,
     weights,
 )
@@ -27,13 +23,6 @@ pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
 ]
-
-
-@pytest.fixture(autouse=True)
-def usual_kernels():
-    """`Trainer(deterministic=...)` sets this for the whole process."""
-    yield
-    torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
@@ -68,7 +57,7 @@ def test_trains_evaluates_resumes_and_opens_on_a_cpu(name, precision, photos):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_step_never_waits_for_the_device(name, photos):
-    model = FAMILIES[name].build(photos, compiled=False)
+    model = FAMILIES[name].build(photos)
     step = model.training_step
 
     def watched(*arguments):
@@ -83,50 +72,6 @@ def test_a_step_never_waits_for_the_device(name, photos):
     run = trainer(100, accelerator="cuda", callbacks=[stop])
     run.fit(model, FAMILIES[name].data(photos))
     assert run.global_step == 8
-
-
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("name", having("graphs"))
-def test_a_replayed_run_equals_an_eager_one(name, precision, photos):
-    family = FAMILIES[name]
-    options = {"accelerator": "cuda", "precision": precision, "deterministic": "warn"}
-    if name not in UNREPEATABLE:
-        (count, replayed), (_, eager) = replayed_and_eager(family, photos, **options)
-        assert count
-        assert_identical(replayed, eager)
-        return
-    # Two eager runs of these differ too. A large `eps` keeps Adam from magnifying that.
-    names = {term.split("/")[0] for term in family.reaches}
-    gentle = {"optimization": {name: {"eps": 1.0} for name in names}}
-    (count, replayed), (_, eager) = replayed_and_eager(family, photos, gentle, **options)
-    assert count
-    limit = 1e-3 if precision == "32-true" else 2e-2
-    torch.testing.assert_close(replayed, eager, atol=limit, rtol=limit)
-
-
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in UNREPEATABLE])
-def test_a_deterministic_run_resumes_exactly(name, photos):
-    def fit(stop=0, resume=None):
-        options = {"deterministic": True, "enable_checkpointing": True, "limit_val_batches": 0}
-        run = trainer(9, accelerator="cuda", callbacks=[stop_at(stop)], **options)
-        model = FAMILIES[name].build(photos, compiled="cuda-graph")
-        run.fit(model, FAMILIES[name].data(photos), ckpt_path=resume)
-        return run.checkpoint_callback.last_model_path
-
-    assert_identical(saved_state(fit(resume=fit(stop=5))), saved_state(fit()))
-
-
-@pytest.mark.parametrize("fault", ["waits for the GPU", "draws random numbers on the CPU"])
-def test_a_step_that_no_graph_can_hold_stays_eager(fault, photos, capsys):
-    class Faulty(pl_gans.DCGANModule):
-        def extra_losses(self, optimizer, batch, outputs):
-            fake = outputs["fake"]
-            weight = fake.max() if "GPU" in fault else torch.rand(())
-            return {"more": weight.item() * fake.mean()}
-
-    model = Faulty(32, width=2, compiled="cuda-graph")
-    trainer(5, accelerator="cuda").fit(model, folder(photos))
-    assert model.replayed_steps == 0 and fault in "".join(capsys.readouterr())
 
 
 def test_compiled_equals_eager(photos):

@@ -15,7 +15,7 @@ from pl_gans.cli import main
 from pl_gans.data.loader import StepLoader
 from pl_gans.errors import InputError
 from tests.families import FAMILIES
-from tests.support import TINY_FLAGS, fastgan, folder, size_of, trainer
+from tests.support import TINY_FLAGS, After, fastgan, folder, size_of, trainer
 
 # Torch's recurrent layers read the lengths of packed captions, which are kept on the CPU.
 HOST_CODE = ("nn/modules/rnn.py", "nn/utils/rnn.py")
@@ -115,15 +115,31 @@ def test_the_command_turns_on_tf32_and_autotuning(photos, flags, expected):
     assert (backends.cuda.matmul.allow_tf32, backends.cudnn.benchmark) == expected
 
 
-def test_auto_compiles_only_a_run_that_began_compiled(photos):
-    def fit(steps, compiled, resume=None):
-        run = trainer(steps, enable_checkpointing=True)
-        with mock.patch("pl_gans.core.compiling.compile_network") as compiling:
-            run.fit(fastgan(compiled=compiled), folder(photos), ckpt_path=resume)
-        return compiling.call_count, run.checkpoint_callback.last_model_path
+@pytest.mark.parametrize(
+    ("limits", "compiler", "expected"),
+    [
+        ({"max_steps": 50_000}, True, True),
+        ({"max_epochs": -1, "max_time": {"hours": 2}}, True, True),
+        ({"max_steps": 50_000}, False, False),
+        ({"max_steps": 100}, True, False),
+        ({"max_epochs": 100}, True, False),
+        ({"max_steps": 50_000, "max_time": {"minutes": 5}}, True, False),
+    ],
+)
+def test_auto_compiles_only_a_long_run_with_a_compiler(photos, limits, compiler, expected):
+    stop = After(lambda run, _: setattr(run, "should_stop", True))
+    with (
+        mock.patch("pl_gans.core.compiling.compile_network") as compiling,
+        mock.patch("pl_gans.core.compiling._has_compiler", lambda: compiler),
+    ):
+        trainer(**limits, callbacks=[stop]).fit(fastgan(compiled="auto"), folder(photos))
+    assert compiling.call_count == 2 * expected
 
-    assert fit(2, "auto", fit(1, "auto")[1])[0] == 0
-    assert fit(2, "auto", fit(1, True)[1])[0] == 2
+
+def test_auto_does_not_begin_to_compile_in_the_middle_of_a_run(photos, checkpoint):
+    model, stop = fastgan(compiled="auto"), After(lambda run, _: setattr(run, "should_stop", True))
+    trainer(50_000, callbacks=[stop]).fit(model, folder(photos), ckpt_path=checkpoint)
+    assert model.global_step == 7 and not model.is_compiled
 
 
 def test_a_missing_compiler_is_named_before_the_first_step(photos):

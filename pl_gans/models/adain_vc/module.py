@@ -34,7 +34,7 @@ class AdaINVCModule(GANModule):
         reconstruction_weight: The weight of the mean absolute error.
         kl_weight: The weight of the mean KL divergence.
         kl_steps: The steps over which the KL weight rises from 0. `None` is a tenth of the run.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe of the one optimizer, "generator": Adam with AMSGrad,
@@ -53,7 +53,7 @@ class AdaINVCModule(GANModule):
         reconstruction_weight: float = 10.0,
         kl_weight: float = 1.0,
         kl_steps: int | None = None,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
@@ -99,7 +99,7 @@ class AdaINVCModule(GANModule):
     def train_batch(self, batch: Batch) -> None:
         real = self.standardizer(batch["speech"])
         steps = self.kl_steps or max(1, self.share_of_run(PAPER_KL_STEPS, PAPER_LENGTH))
-        ramp = 1 if self.reached(steps - 1) else (self.global_step + 1) / steps
+        ramp = min(1, (self.global_step + 1) / steps)
         with self.updating("generator") as minimize:
             mean, log_variance = self.generator["content"](real)
             code = mean + (log_variance / 2).exp() * torch.randn_like(mean)

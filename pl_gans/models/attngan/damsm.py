@@ -48,7 +48,7 @@ class DAMSMModule(CaptionModule):
             a coarser map.
         backbone_weights: A local file of the backbone's weights, in place of the download.
         backbone_size: The side at which a timm model sees images; by default its own.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the image encoder: `True`, or "auto" in a long run on a CPU.
         micro_batches: Must be 1, since the negatives span the batch.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-3 times 0.98 in each 200th of the run, down
@@ -69,7 +69,7 @@ class DAMSMModule(CaptionModule):
         backbone: Fixed[str | nn.Module] = INCEPTION,
         backbone_weights: str | None = None,
         backbone_size: Fixed[int | None] = None,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

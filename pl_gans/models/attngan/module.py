@@ -49,7 +49,7 @@ class AttnGANModule(CaptionModule):
         backbone: Your own backbone again, if the encoders were trained on one.
         backbone_weights: A local file in place of the download of their timm backbone.
         average_decay: The decay of the exponential moving average (EMA) of the generator.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Must be 1, since the matching loss's negatives span the batch.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999) or (0, 0.999)), by
@@ -77,7 +77,7 @@ class AttnGANModule(CaptionModule):
         backbone: nn.Module | None = None,
         backbone_weights: str | None = None,
         average_decay: float = 0.999,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

@@ -47,7 +47,7 @@ class CSDModule(GANModule):
         backbone_weights: A local file of the backbone's weights, in place of the download.
         lpips: Also log LPIPS in validation. It downloads VGG16.
         lpips_weights: A local safetensors file of VGG16 for LPIPS, in place of the download.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the network: `True`, or "auto" in a long run on a CPU.
         micro_batches: Must be 1 with the contrastive term, whose negatives span the batch.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe of "generator" (Adam, lr 1e-4, and a tenth of that from
@@ -77,7 +77,7 @@ class CSDModule(GANModule):
         backbone_weights: str | None = None,
         lpips: bool = True,
         lpips_weights: str | None = None,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
@@ -135,14 +135,14 @@ class CSDModule(GANModule):
         return {"the student": share if self.pretraining_steps is None else self.pretraining_steps}
 
     def train_batch(self, batch: Batch) -> None:
-        low, high = batch["low"], batch["high"]
+        low, high, step = batch["low"], batch["high"], self.global_step
         with self.updating("generator") as minimize:
-            if not (self.reached(self.stages()["the student"]) and self.distills):
+            if step < self.stages()["the student"] or not self.distills:
                 teacher = self.generator(low, self.width)
                 extra = self.extra_losses("generator", batch, {"real": high, "fake": teacher})
                 minimize(teacher=127.5 * F.l1_loss(teacher, high), **extra)
                 return
-            teaching = self.teacher_steps is None or not self.reached(self.teacher_steps)
+            teaching = self.teacher_steps is None or step < self.teacher_steps
             with torch.set_grad_enabled(teaching):
                 teacher = self.generator(low, self.width)
             if teaching:

@@ -42,7 +42,7 @@ class CycleGANModule(GANModule):
         history_size: How many earlier fakes each discriminator's image pool holds.
         only_to: For a model imported from one file: the only domain that it draws.
         average_decay: The decay of the exponential moving average (EMA) of the generators.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999), falling over the
@@ -68,7 +68,7 @@ class CycleGANModule(GANModule):
         history_size: int = 50,
         only_to: Fixed[Domain | None] = None,
         average_decay: float = 0.999,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

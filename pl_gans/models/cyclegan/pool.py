@@ -26,7 +26,6 @@ class ImagePool:
         if not self.state or self.state["images"].shape != shape:
             self.state = {"images": fakes.new_zeros(shape), "count": torch.zeros(1).long()}
         stored, count = self.state["images"].to(fakes), self.state["count"].to(device)
-        self.state = {"images": stored, "count": count}
         coins = torch.rand(len(fakes), 1, device=device) < 0.5
         slots = torch.randint(self.size, (len(fakes), 1), device=device)
         results = []
@@ -38,5 +37,6 @@ class ImagePool:
             keep = (coin | ~full) & image.isfinite().all()
             results.append(torch.where(keep & full, earlier, image))
             stored.index_copy_(0, slot, torch.where(keep, image, earlier))
-            count += keep & ~full  # In place, as a CUDA graph needs it.
+            count = count + (keep & ~full)
+        self.state = {"images": stored, "count": count}
         return torch.cat(results)

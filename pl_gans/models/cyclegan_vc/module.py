@@ -47,7 +47,7 @@ class CycleGANVCModule(GANModule):
         identity_steps: After this many steps, the identity passes are no longer run. `None` is a
             fortieth of the run.
         average_decay: The decay of the exponential moving average (EMA) of the generators.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, betas (0.5, 0.999), falling to 0 over the run's
@@ -72,7 +72,7 @@ class CycleGANVCModule(GANModule):
         identity_weight: float = 0.5,
         identity_steps: int | None = None,
         average_decay: float = 0.999,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
@@ -136,7 +136,7 @@ class CycleGANVCModule(GANModule):
         reals = {key: self.standardizers[key](batch[key]) for key in "ab"}
         masks = {key: frame_masks(reals[key], self.masked_frames) for key in "ab" if self.masking}
         share = self.share_of_run(PAPER_IDENTITY_STEPS, PAPER_LENGTH)
-        early = not self.reached(share if self.identity_steps is None else self.identity_steps)
+        early = self.global_step < (share if self.identity_steps is None else self.identity_steps)
         weights = self.cycle_weight, self.identity_weight * self.cycle_weight if early else 0
         with self.updating("generator") as minimize:
             fakes = minimize_cycles(minimize, self, reals, *weights, masks)

@@ -43,7 +43,7 @@ class DCGANModule(SamplerModule):
         penalty_weight: The weight of the gradient penalty. For R1 and R2 it is gamma / 2.
         penalty_every: Apply the penalty in one of this many steps, with that many times the weight.
         average_decay: The decay of the exponential moving average (EMA) of the generator.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999)), by optimizer:
@@ -68,7 +68,7 @@ class DCGANModule(SamplerModule):
         penalty_weight: float = 10.0,
         penalty_every: int = 1,
         average_decay: float = 0.999,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
@@ -115,7 +115,7 @@ class DCGANModule(SamplerModule):
             logits = self.discriminator(real, *labels), self.discriminator(fake.detach(), *labels)
             extra = self.extra_losses("discriminator", batch, {"real": real, "fake": fake.detach()})
             minimize(adversarial=self.loss.discriminator(*logits), **extra)
-            minimize(**self.penalty(self, self.score, real, fake, *labels))
+            minimize(**self.penalty(self.global_step, self.score, real, fake, *labels))
         self.track_logits(*logits)
         # Under the Wasserstein loss, this is the estimate of the distance.
         self.track("score_gap", (logits[0] - logits[1]).float().mean())

@@ -35,7 +35,7 @@ class DMFontModule(FontGAN):
         generated_classification_weight: The weight of naming the components of generated glyphs.
         second_pass: The encoder that reads generated glyphs: "live", frozen, or "averaged".
         average_decay: The decay of the exponential moving average (EMA) of the generator.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, betas (0, 0.9)), by optimizer: "generator" and
@@ -57,7 +57,7 @@ class DMFontModule(FontGAN):
         generated_classification_weight: float = 0.1,
         second_pass: Literal["live", "averaged"] = "live",
         average_decay: float = 0.999,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

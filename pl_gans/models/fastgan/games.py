@@ -51,7 +51,7 @@ class DecoderGame:
             missed = hinge(-fake_logits, MARGIN_JITTER)
             terms["adversarial"] = terms["adversarial"] + missed if terms else missed
             minimize(**terms, **module.extra_losses("discriminator", batch, outputs))
-            minimize(**module.penalty(module, self.score, real, fake, *labels))
+            minimize(**module.penalty(module.global_step, self.score, real, fake, *labels))
         module.track_logits(real_logits, fake_logits)
         if generator_turn:
             with module.updating("generator") as minimize:
@@ -105,7 +105,7 @@ class HingeGame:
                 adversarial=hinge_discriminator(real_logits, fake_logits),
                 **module.extra_losses("discriminator", batch, outputs),
             )
-            minimize(**module.penalty(module, self.score, real, fake, *labels))
+            minimize(**module.penalty(module.global_step, self.score, real, fake, *labels))
         module.track_logits(real_logits, fake_logits)
         if generator_turn:
             with module.updating("generator") as minimize:

@@ -46,7 +46,7 @@ class FastGANModule(SamplerModule):
         average_decay: The decay of the exponential moving average (EMA) of the generator.
         freeze_discriminator: FreezeD, for fine-tuning a checkpoint: how many of the
             discriminator's first stages stay as they are.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999)), by optimizer:
@@ -82,7 +82,7 @@ class FastGANModule(SamplerModule):
         penalty_every: int = 1,
         average_decay: float = 0.999,
         freeze_discriminator: int = 0,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

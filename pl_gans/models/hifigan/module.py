@@ -55,7 +55,7 @@ class HiFiGANModule(GANModule):
             start from. Those of a checkpoint are kept.
         mel_weight: The weight of the mean absolute error of log-mel spectrograms.
         feature_weight: The weight of feature matching, which is summed over the 54 maps.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (AdamW, lr 2e-4, betas (0.8, 0.99), falling
@@ -79,7 +79,7 @@ class HiFiGANModule(GANModule):
         discriminator_weights: str | None = None,
         mel_weight: float = 45.0,
         feature_weight: float = 2.0,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

@@ -48,7 +48,7 @@ class MXFontModule(FontGAN):
         experts_weight: The weight of the dependence (HSIC) between the experts.
         halves_weight: The weight of the dependence (HSIC) between style and content.
         average_decay: The decay of the exponential moving average (EMA) of the generator.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, betas (0, 0.9)), by optimizer: "generator" and
@@ -77,7 +77,7 @@ class MXFontModule(FontGAN):
         experts_weight: float = 1.0,
         halves_weight: float = 1.0,
         average_decay: float = 0.999,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

@@ -53,7 +53,7 @@ class Pix2PixModule(GANModule):
             downloads VGG16.
         lpips_weights: A local safetensors file of VGG16 for LPIPS, in place of the download.
         average_decay: The decay of the exponential moving average (EMA) of the generator.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 2e-4, betas (0.5, 0.999), falling over the
@@ -83,7 +83,7 @@ class Pix2PixModule(GANModule):
         lpips: bool = False,
         lpips_weights: str | None = None,
         average_decay: float = 0.999,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

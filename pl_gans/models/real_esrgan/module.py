@@ -60,7 +60,7 @@ class RealESRGANModule(GANModule):
             downloads VGG16.
         lpips_weights: A local safetensors file of VGG16 for LPIPS, in place of the download.
         export_discriminator: Exports also hold the discriminator, for fine-tuning to go on with.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe, by optimizer: "generator" and "discriminator". It is
@@ -94,7 +94,7 @@ class RealESRGANModule(GANModule):
         lpips: bool = True,
         lpips_weights: str | None = None,
         export_discriminator: Exported[bool] = False,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
@@ -158,7 +158,7 @@ class RealESRGANModule(GANModule):
         pixel = F.l1_loss(fake, target) / 2  # The published weights are for images in [0, 1].
         with self.updating("generator") as minimize:
             extra = self.extra_losses("generator", batch, {"real": target, "fake": fake})
-            if not self.reached(self.stages()["the GAN"]):
+            if self.global_step < self.stages()["the GAN"]:
                 minimize(pixel=pixel, **extra)
                 return
             terms = {"pixel": self.pixel_weight * pixel}

@@ -34,10 +34,10 @@ class LazyPenalty:
         self.weight, self.every = weight, every
 
     def __call__(
-        self, module: GANModule, score: Score, real: Tensor, fake: Tensor, *labels: Tensor
+        self, step: int, score: Score, real: Tensor, fake: Tensor, *labels: Tensor
     ) -> dict[str, Tensor]:
         """The term for `minimize`, if it is due. `score` takes images and then the `labels`."""
-        if not (self.penalty and module.every(self.every)):
+        if not self.penalty or (step + 1) % self.every:
             return {}
         value = self.penalty(lambda images: score(images, *labels), real, fake)
         return {"penalty": self.weight * self.every * value}

@@ -45,7 +45,7 @@ class SinGANModule(GANModule):
         sifid: Log `val/sifid` beside `val/diversity`, and pick the best checkpoint by it. It
             downloads Inception v3.
         sifid_weights: A local safetensors file of Inception v3, in place of the download.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile each level as it begins: `True`, or "auto" in a long run on a CPU.
         micro_batches: Must be 1.
         seed: Fixes the weights and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 5e-4, betas (0.5, 0.999), and a tenth of the
@@ -74,7 +74,7 @@ class SinGANModule(GANModule):
         penalty_weight: float = 0.1,
         sifid: bool = False,
         sifid_weights: str | None = None,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
@@ -131,8 +131,7 @@ class SinGANModule(GANModule):
         return len(self.generator.sizes) * self.steps_per_level
 
     def train_batch(self, batch: Batch) -> None:
-        generator, each = self.generator, self.steps_per_level
-        level = sum(self.reached(above * each) for above in range(1, len(generator.levels)))
+        level, generator = self.global_step // self.steps_per_level, self.generator
         if level != self._level:
             self._enter(level, batch["image"])
         critic, real, noise = self.discriminator[level], self._real, generator.draw_noise(level)

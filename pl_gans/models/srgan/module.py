@@ -49,7 +49,7 @@ class SRGANModule(GANModule):
         lpips: Log `val/lpips`, which then picks the best checkpoint in place of `val/psnr`. It
             downloads VGG16.
         lpips_weights: A local safetensors file of VGG16 for LPIPS, in place of the download.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe, by optimizer: "generator" and "discriminator". It is
@@ -82,7 +82,7 @@ class SRGANModule(GANModule):
         normalize_features: bool | None = None,
         lpips: bool = True,
         lpips_weights: str | None = None,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
@@ -144,7 +144,7 @@ class SRGANModule(GANModule):
             self.recipe.error_scale,
             {"real": real, "fake": fake},
         )
-        if not self.reached(self.stages()["the GAN"]):
+        if self.global_step < self.stages()["the GAN"]:
             with self.updating("generator") as minimize:
                 extra = self.extra_losses("generator", batch, outputs)
                 minimize(pixel=scale * F.mse_loss(fake, real), **extra)

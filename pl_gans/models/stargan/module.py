@@ -49,7 +49,7 @@ class StarGANModule(GANModule):
         exclusive_groups: Attributes of which setting one clears the others. `None` is CelebA's
             hair colours.
         average_decay: The decay of the exponential moving average (EMA) of the generator.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, lr 1e-4, betas (0.5, 0.999), falling to 0 over
@@ -75,7 +75,7 @@ class StarGANModule(GANModule):
         penalty_weight: float = 10.0,
         exclusive_groups: Exported[list[list[str]] | None] = None,
         average_decay: float = 0.999,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,

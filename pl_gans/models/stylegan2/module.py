@@ -58,7 +58,7 @@ class StyleGAN2Module(SamplerModule):
             export starts from both networks.
         average_decay: The decay of the exponential moving average (EMA) of the generator. The
             default is a half-life of about 312 steps.
-        compiled: "auto" replays steps as CUDA graphs. `True` also uses `torch.compile`.
+        compiled: Compile the networks: `True`, or "auto" in a long run on a CPU.
         micro_batches: Gradient accumulation: split each batch into this many parts.
         seed: Fixes the weights, the data order and every draw. `None` takes one from torch.
         optimization: Changes to the recipe (Adam, betas (0, 0.99), lr 0.0025, or 0.002 from
@@ -94,7 +94,7 @@ class StyleGAN2Module(SamplerModule):
         freeze_discriminator: int = 0,
         export_discriminator: Exported[bool] = False,
         average_decay: float = 0.9978,
-        compiled: Compiled = "auto",
+        compiled: Compiled = False,
         micro_batches: int = 1,
         seed: int | None = None,
         optimization: dict[str, dict[str, Any]] | None = None,
