@@ -21,10 +21,9 @@ def ours(device, length, root, precision, compiled=False):
     return through_trainer(model, data, device, length, precision=precision)
 
 
-def command(device, length, root, compiled):
+def command(device, length, root):
     flags = ["--preset=fastgan", f"--data.root={root}", "--fid=null", "--grid=null"]
-    flags += ["--trainer.devices=1", *([] if compiled else ["--model.compiled=false"])]
-    return through_command(flags, device, length)
+    return through_command([*flags, "--trainer.devices=1"], device, length)
 
 
 def run(device, steps, compiled):
@@ -38,12 +37,12 @@ def run(device, steps, compiled):
             "`Trainer.fit`, float32": (ours, root, "32-true"),
             "`Trainer.fit`, bf16": (ours, root, "bf16-mixed"),
             "`Trainer.fit`, bf16, compiled": compiled and (ours, root, "bf16-mixed", True),
-            "`pl-gans fit`": (command, root, compiled),
+            "`pl-gans fit`": (command, root),
         }
         heading("Case", "s/step", "Images/s", "Times as fast", "Peak GB", "First step, s")
         reference = None
         for name, (function, *arguments) in ((name, case) for name, case in cases.items() if case):
-            # The compiler's cache is cold for the compiled row, and warm for the command.
+            # The compiler's cache is cold.
             environment = {"TORCHINDUCTOR_CACHE_DIR": cache}
             environment |= COMMAND_ENVIRONMENT if function is command else {}
             timing = isolated(function, device, length, *arguments, environment=environment)
