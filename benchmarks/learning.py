@@ -8,6 +8,7 @@ import torch
 
 from benchmarks.fitting import QUIET, build
 from benchmarks.measuring import now
+from pl_gans.cli.configuration import has_native_bf16
 from pl_gans.metrics import Images
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -36,10 +37,11 @@ class Marks(L.Callback):
 
 
 def train(flags, steps, score):
-    """Fit what these flags of `pl-gans fit` describe, in bf16 and on one thread."""
+    """Fit what these flags of `pl-gans fit` describe, in its precision and on one thread."""
     torch.set_num_threads(1)
     model, data = build(["--model.seed=0", *flags])
-    options = {"precision": "bf16-mixed", "limit_val_batches": 0, "devices": 1, **QUIET}
+    precision = "bf16-mixed" if has_native_bf16(DEVICE.type, "auto") else "32-true"
+    options = {"precision": precision, "limit_val_batches": 0, "devices": 1, **QUIET}
     marks = Marks(steps, score)
     L.Trainer(accelerator=DEVICE.type, max_steps=max(steps), callbacks=[marks], **options).fit(
         model, data

@@ -17,10 +17,10 @@ import torch
 def isolated(function, *arguments, environment=None):
     context = multiprocessing.get_context("spawn")
     with mock.patch.dict(os.environ, environment or {}), ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(_quietly, function, *arguments).result()
+        return pool.submit(quietly, function, *arguments).result()
 
 
-def _quietly(function, *arguments):
+def quietly(function, *arguments):
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     return function(*arguments)

@@ -9,7 +9,7 @@ import torch
 from benchmarks import inputs
 from benchmarks.cases import CASES, flags
 from benchmarks.fitting import QUIET, build
-from benchmarks.measuring import heading, isolated, now, row
+from benchmarks.measuring import heading, isolated, now, quietly, row
 from benchmarks.plain_families import LOOPS, make_plain
 
 # Whether it is the textbook loop, and the precision.
@@ -68,12 +68,14 @@ def measure(name, textbook, precision, pace):
 
 def run(device, names):
     columns = dict(list(COLUMNS.items())[: 5 if device == "cuda" else 4])
+    # Only on a CPU does one case's allocator change the next one's time.
+    call = isolated if device == "cpu" else quietly
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         isolated(inputs.write_all, folder)
         heading("Milliseconds a step", *columns, "Ratio, float32", "Ratio, bf16")
         for name in names or (name for name in CASES if "," not in name):
             times = [
-                1000 * isolated(measure, name, *column, Pace(device, CASES[name].cycle))
+                1000 * call(measure, name, *column, Pace(device, CASES[name].cycle))
                 for column in columns.values()
             ]
             row(name, *times, times[0] / times[2], times[1] / times[3])

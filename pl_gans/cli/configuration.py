@@ -137,7 +137,7 @@ class GANCommandLine(LightningCLI):
             options["logger"] = [*given, Curves()]
         if settings.deterministic:  # cuDNN's autotuning may pick other kernels in each run.
             options["benchmark"] = False
-        if not (settings.precision or settings.plugins) and _has_native_bf16(
+        if not (settings.precision or settings.plugins) and has_native_bf16(
             settings.accelerator, settings.strategy
         ):
             options["precision"] = "bf16-mixed"
@@ -174,7 +174,7 @@ def _is_no_tip(record: logging.LogRecord) -> bool:
     return "Tip: " not in record.getMessage()
 
 
-def _has_native_bf16(accelerator: object, strategy: object) -> bool:
+def has_native_bf16(accelerator: object, strategy: object) -> bool:
     if accelerator != "cpu" and str(strategy).startswith(("ddp_fork", "ddp_notebook")):
         return False  # Asking would start CUDA, which a forked rank could then not use.
     if accelerator != "cpu" and torch.cuda.is_available():
