@@ -1,4 +1,5 @@
 import os
+import signal
 from collections import defaultdict
 
 import pytest
@@ -18,6 +19,8 @@ os.environ.update(
     OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_SILENT="true", HF_HUB_OFFLINE="1"
 )
 torch.set_num_threads(1)
+# A shell's background jobs ignore Ctrl-C, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -14,6 +14,7 @@ from pl_gans.callbacks import FID, SampleGrid
 from pl_gans.data import draw_flowers
 from tests.families import FAMILIES
 from tests.support import (
+    After,
     PixelFeatures,
     ToyGAN,
     fastgan,
@@ -185,6 +186,12 @@ def endless(photos, strategy, devices):
         enable_checkpointing=True,
         callbacks=[Announce()],
     )
+    run.fit(fastgan(), folder(photos))
+
+
+def failing(photos, strategy):
+    callbacks = [After(lambda run, _: 1 / (run.global_step != 3 or run.global_rank))]
+    run = trainer(9, strategy=strategy, devices=2, enable_checkpointing=True, callbacks=callbacks)
     run.fit(fastgan(), folder(photos))
 
 

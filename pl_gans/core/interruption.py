@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing.util import Finalize
 from types import FrameType
 from typing import Any
 
@@ -59,9 +60,13 @@ class GracefulStop(Callback):
 
     def __init__(self) -> None:
         self.save: Callable[[Any, BaseException, bool], None] | None = None
+        self._at_exit: Finalize | None = None
         self._reset()
 
     def _reset(self) -> None:
+        if self._at_exit:
+            self._at_exit.cancel()
+        self._at_exit = None
         self.idle, self.agreed_time = False, 0.0
         self._received, self._received_at = 0, 0.0
         self._whole_step, self._next_vote, self._last_vote, self._shared_batches = -1, 0, 0, 0
@@ -71,6 +76,10 @@ class GracefulStop(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._reset()
         self._last_vote = trainer.global_step
+        if compat.is_spawned(trainer):
+            # Unlike `atexit`, this also runs in a forked process.
+            failure = trainer, RuntimeError("The rank ended before its fit did.")
+            self._at_exit = Finalize(None, compat.interrupt, failure, exitpriority=100)
         self.stop_if_asked(trainer)
         if threading.current_thread() is threading.main_thread():
             # The Trainer puts the original handlers back when it tears down.
@@ -121,7 +130,10 @@ class GracefulStop(Callback):
         if number := self._vote(trainer) if trainer.world_size > 1 else self._received:
             self._received, self._agreed, self.idle = number, True, False
             # A launcher kills all ranks once one fails, which would cut short the first one's exit.
-            raise SystemExit(128 + self._received if trainer.local_rank == 0 else 0)
+            stop = SystemExit(128 + self._received if trainer.local_rank == 0 else 0)
+            if compat.is_spawned(trainer):  # Now, while the ranks can still save together.
+                compat.interrupt(trainer, stop)
+            raise stop
 
     def _vote(self, trainer: Trainer) -> int:
         """One message carries the signal and rank 0's clock, which times the saves."""

@@ -10,7 +10,8 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, Timer
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.strategies import DDPStrategy, launchers
+from lightning.pytorch.trainer import call
 
 from pl_gans.files import PathLike
 
@@ -84,6 +85,16 @@ def requeue(trainer: Trainer, number: int) -> None:
     """Lightning's requeue without its checkpoint, which every later fit in that root would load."""
     with mock.patch.object(trainer, "save_checkpoint"):
         trainer._signal_connector._slurm_sigusr_handler_fn(number, None)  # type: ignore[arg-type]
+
+
+def is_spawned(trainer: Trainer) -> bool:
+    """Whether ranks are spawned or forked. Lightning then calls `on_exception` in none of them."""
+    return isinstance(trainer.strategy.launcher, launchers._MultiProcessingLauncher)
+
+
+def interrupt(trainer: Trainer, error: BaseException) -> None:
+    """Call every `on_exception` hook, and close the loggers."""
+    call._interrupt(trainer, error)
 
 
 def without_signal_broadcast(trainer: Trainer) -> AbstractContextManager[Any]:

@@ -153,6 +153,12 @@ def test_a_signal_to_any_rank_ends_all_with_a_checkpoint(photos, strategy, targe
 
 
 @pytest.mark.slow
+def test_a_callback_that_fails_in_a_forked_rank_costs_no_training(photos):
+    output = finish(start("-m", "tests.ranks", "failing", photos, "ddp_notebook"), status=None)
+    assert "ZeroDivisionError" in output and whole_iteration() == 3
+
+
+@pytest.mark.slow
 def test_the_command_passes_an_interrupt_on_to_spawned_ranks(photos):
     spawning = ["--trainer.strategy=ddp_spawn", "--trainer.devices=2", "--grid.every_n_steps=2"]
     process = start(

@@ -9,6 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, Timer
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.strategies import DDPStrategy, launchers
+from lightning.pytorch.trainer import call
 
 from pl_gans.core import lightning_compat
 from tests.support import REPOSITORY, trainer
@@ -21,6 +22,8 @@ PRIVATE = {
         fit_loop.epoch_loop.manual_optimization.optim_step_progress
         fit_loop.epoch_loop.batch_progress.total.processed""",
     LightningModule: "_trainer",
+    lambda: call: "_interrupt",
+    lambda: launchers: "_MultiProcessingLauncher",
     Timer: "_duration",
     DDPStrategy: "_ddp_kwargs _ddp_comm_hook",
     lambda: EarlyStopping("loss"): "_run_early_stopping_check",
