@@ -28,9 +28,9 @@ from tests.support import (
 )
 
 
-def wait_for(path, process=None):
+def wait_for(pattern, process=None):
     deadline = time.monotonic() + 120
-    while not Path(path).exists():
+    while not any(Path().glob(pattern)):
         assert time.monotonic() < deadline
         assert process is None or process.poll() is None, process.communicate()[0]
         time.sleep(0.0005)
@@ -201,24 +201,20 @@ def save_for_ever(photos, elsewhere):
 def test_twenty_kills_aimed_at_a_save_leave_a_loadable_checkpoint(photos):
     # Shared memory is another filesystem, which is where moving a temp file stops being atomic.
     elsewhere = "/dev/shm" if Path("/dev/shm").is_dir() else tempfile.gettempdir()
-    last, draft, hits = (
-        Path("runs/fastgan-1/last.ckpt"),
-        Path("runs/fastgan-1/.last.ckpt.partial"),
-        0,
-    )
-    delays = random.Random(0)
+    drafts, hits, delays = "runs/fastgan-1/.last.ckpt.*.partial", 0, random.Random(0)
     while hits < 20:
-        draft.unlink(missing_ok=True)
         process = multiprocessing.get_context("fork").Process(
-            target=save_for_ever, args=(photos, elsewhere)
+            target=save_for_ever, args=(photos, elsewhere), daemon=True
         )
         process.start()
-        wait_for(last)
-        wait_for(draft)
+        wait_for("runs/fastgan-1/last.ckpt")
+        wait_for(drafts)
         time.sleep(delays.uniform(0, 0.03))
         process.kill()
         process.join()
-        hits += draft.exists()
+        for draft in Path().glob(drafts):
+            draft.unlink()
+            hits += 1
         assert whole_iteration() >= 1
 
 
