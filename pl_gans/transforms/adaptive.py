@@ -34,7 +34,8 @@ class _Draws:
         return values * (torch.rand(self.count, device=self.device) < chance)
 
     def choice(self, options: int) -> Tensor:
-        return self._fired(torch.randint(options, (self.count,), device=self.device).float())
+        chosen = torch.randint(options, (self.count,), device=self.device)
+        return self._fired(chosen.to(torch.get_default_dtype()))
 
     def normal(self, deviation: float, *leading: int) -> Tensor:
         return self._fired(torch.randn(*leading, self.count, device=self.device) * deviation)
@@ -125,7 +126,7 @@ class AdaptiveAugment(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
             draw = _Draws(images, self.strength)
-            return _recolor(_warp(images.float(), draw), draw)
+            return _recolor(_warp(images.to(torch.get_default_dtype()), draw), draw)
 
     def observe(self, mean_sign: Tensor, images: int) -> None:
         """Count a batch of real `images` on this rank, and the mean sign of their logits."""

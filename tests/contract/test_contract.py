@@ -218,10 +218,12 @@ def test_networks_are_traced_whole_and_once_as_for_a_gpu(family, photos):
         ),
     ):
         for item, callbacks in ((eager, []), (model, [note])):
-            trainer(7, callbacks=callbacks, limit_val_batches=0).fit(item, family.data(photos))
+            # In float32, seven steps magnify the rounding of some tiny networks a thousandfold.
+            run = trainer(7, callbacks=callbacks, limit_val_batches=0, precision="64-true")
+            run.fit(item, family.data(photos))
     assert not counters["graph_break"]
     assert 0 < traced[3] == traced[6]
-    torch.testing.assert_close(weights(model), weights(eager), atol=1e-3, rtol=0)
+    torch.testing.assert_close(weights(model), weights(eager), atol=1e-6, rtol=0)
 
 
 def test_checkpoint_export_and_copies_give_the_same_pictures(family, photos):
