@@ -68,18 +68,18 @@ class Entry:
             raise ValueError(f"{path} is not of the size that its index gives.")
 
     @classmethod
-    def open(cls, path: Path) -> "Entry | None":
+    def open(cls, path: Path) -> Entry | None:
         """`None` if the file is missing, cut short or damaged."""
         try:
             file = path.open("rb")
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError, PermissionError:
             return None
         with suppress(OSError, ValueError, TypeError, AttributeError):
             return cls(path, file)
         return None
 
     @classmethod
-    def write(cls, path: Path, source: str, items: Iterable[tuple[str, Any, Item]]) -> "Entry":
+    def write(cls, path: Path, source: str, items: Iterable[tuple[str, Any, Item]]) -> Entry:
         """Store (name, stamp, item) triples, and then bring the folder within its limit."""
         path.parent.mkdir(parents=True, exist_ok=True)
         draft, index = draft_of(path), {}

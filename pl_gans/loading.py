@@ -1,7 +1,7 @@
 """Opens checkpoints and exports."""
 
 import re
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from torch import nn
 
@@ -15,7 +15,6 @@ from pl_gans.models.registry import built_in, family_class
 from pl_gans.runs.job import same_class
 from pl_gans.runs.saved import SavedModel, read_model
 
-Module = TypeVar("Module", bound=GANModule)
 # An export has no discriminator to show that the one which its options describe is genuine.
 MOST_UNSAVED_PARAMETERS = 10**9
 
@@ -23,7 +22,7 @@ MOST_UNSAVED_PARAMETERS = 10**9
 @overload
 def load(source: PathLike, cls: None = None, **options: Any) -> GANModule: ...
 @overload
-def load(source: PathLike, cls: type[Module], **options: Any) -> Module: ...
+def load[Module: GANModule](source: PathLike, cls: type[Module], **options: Any) -> Module: ...
 def load(source: PathLike, cls: type[GANModule] | None = None, **options: Any) -> GANModule:
     """Open a trained model, on the CPU and in eval mode. No code in the file is ever run.
 
@@ -92,7 +91,9 @@ def check_before_building(saved: SavedModel, kind: type[GANModule]) -> None:
         )
 
 
-def _construct(kind: type[Module], saved: SavedModel, changes: dict[str, Any]) -> Module:
+def _construct[Module: GANModule](
+    kind: type[Module], saved: SavedModel, changes: dict[str, Any]
+) -> Module:
     known = constructor_roles(kind)
     options = {key: value for key, value in saved.options.items() if key in known}
     while True:

@@ -1,13 +1,11 @@
 """Plain objects across the ranks of a process group. Without a group, there is one rank."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import distributed
 
 from pl_gans.errors import InputError
-
-Value = TypeVar("Value")
 
 
 def rank_and_count() -> tuple[int, int]:
@@ -16,7 +14,7 @@ def rank_and_count() -> tuple[int, int]:
     return 0, 1
 
 
-def from_all_ranks(value: Value) -> list[Value]:
+def from_all_ranks[Value](value: Value) -> list[Value]:
     """Each rank's `value`, in their order. All must call it."""
     values = [value] * rank_and_count()[1]
     if len(values) > 1:
@@ -24,7 +22,7 @@ def from_all_ranks(value: Value) -> list[Value]:
     return values
 
 
-def from_rank_zero(compute: Callable[[], Value]) -> Value:
+def from_rank_zero[Value](compute: Callable[[], Value]) -> Value:
     """What `compute` gives on the first rank, where alone it runs. All must call it.
 
     A fault in the input is raised on every rank, so that none is left waiting.

@@ -46,7 +46,7 @@ class Start:
     arguments: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, arguments: list[str]) -> "Start":
+    def read(cls, arguments: list[str]) -> Start:
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         add_starting_points(parser)
         parser.add_argument("--trainer.default_root_dir", dest="root")

@@ -73,7 +73,7 @@ class Guest(Callback):
         self.held = ExitStack()
 
     @classmethod
-    def join(cls, trainer: Any) -> "Guest":
+    def join(cls, trainer: Any) -> Guest:
         """Check the Trainer, and put the callbacks that every fit needs before the user's."""
         check_trainer(trainer)
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:

@@ -25,7 +25,7 @@ ECHO_SECONDS = 3
 VOTE_SECONDS, MOST_STEPS_BETWEEN_VOTES = 2.0, 50
 
 
-def stopper_of(trainer: Any) -> "GracefulStop | None":
+def stopper_of(trainer: Any) -> GracefulStop | None:
     return next((item for item in trainer.callbacks if isinstance(item, GracefulStop)), None)
 
 

@@ -55,7 +55,7 @@ def was_requeued() -> bool:
     return os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
 
 
-def keeper_of(trainer: Any) -> "RunKeeper":
+def keeper_of(trainer: Any) -> RunKeeper:
     """The Trainer's keeper, which the first call adds to it."""
     for callback in trainer.callbacks:
         if isinstance(callback, RunKeeper):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, ClassVar, Concatenate, Literal, ParamSpec, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Concatenate, Literal, Protocol, Self
 
 import torch
 from lightning.pytorch import Callback, LightningModule
@@ -38,8 +38,6 @@ from pl_gans.tasks.images import Shape, check_shapes
 from pl_gans.transforms import to_float
 
 STREAK_CHECK_STEPS = 20
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class Minimize(Protocol):
@@ -48,7 +46,7 @@ class Minimize(Protocol):
     def __call__(self, retain_graph: bool = False, /, **terms: Tensor) -> None: ...
 
 
-def delegated(
+def delegated[**Arguments, Result](
     method: Callable[Concatenate[Any, Arguments], Result],
 ) -> Callable[Concatenate[Any, Arguments], Result]:
     """A module's method that is its task's, with the same signature and docstring."""
@@ -532,7 +530,7 @@ class GANModule(LightningModule):
         """As much of these facts as an export may hold."""
         return facts
 
-    def for_export(self) -> "GANModule":
+    def for_export(self) -> GANModule:
         """The model that an export holds."""
         return self
 

@@ -35,9 +35,7 @@ class Recipe:
     gradient_noise: float = 0.0
 
     @classmethod
-    def resolve(
-        cls, name: str, defaults: Mapping[str, Any], changes: Mapping[str, Any]
-    ) -> "Recipe":
+    def resolve(cls, name: str, defaults: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:
         """Lay a user's `changes` over a family's `defaults`.
 
         A default that the chosen class does not take, such as `betas` for SGD, is dropped. Such a

@@ -23,12 +23,12 @@ def as_tensor(facts: dict[str, Any]) -> Tensor:
     return torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)
 
 
-def learn_saved_facts(module: "GANModule", state: State, prefix: str = "", *_: Any) -> None:
+def learn_saved_facts(module: GANModule, state: State, prefix: str = "", *_: Any) -> None:
     if prefix + FACTS in state:
         module.learn(**json.loads(state[prefix + FACTS].cpu().numpy().tobytes()))
 
 
-def changed_options(module: "GANModule", saved: Mapping[str, Any]) -> dict[str, str]:
+def changed_options(module: GANModule, saved: Mapping[str, Any]) -> dict[str, str]:
     given, roles = module.options(), constructor_roles(type(module))
     # A run from before such an option existed has it unset.
     saved = {key: None for key in roles if roles[key] is Role.FIXED_IN_RUN} | dict(saved)
@@ -40,7 +40,7 @@ def changed_options(module: "GANModule", saved: Mapping[str, Any]) -> dict[str, 
 
 
 def check_fit(
-    module: "GANModule",
+    module: GANModule,
     header: Mapping[str, Any],
     options: Mapping[str, Any],
     state: State,
@@ -87,17 +87,17 @@ def check_fit(
     raise InputError(f"The saved weights do not fit the saved options: {problem}.")
 
 
-def _networks(module: "GANModule") -> list[str]:
+def _networks(module: GANModule) -> list[str]:
     return [name for name, child in module.named_children() if list(child.parameters())]
 
 
-def _parameter_names(module: "GANModule", networks: Iterable[str]) -> list[str]:
+def _parameter_names(module: GANModule, networks: Iterable[str]) -> list[str]:
     return [
         key for name in networks for key, _ in module.get_submodule(name).named_parameters(name)
     ]
 
 
-def load_parts(module: "GANModule", state: State, names: Iterable[str]) -> None:
+def load_parts(module: GANModule, state: State, names: Iterable[str]) -> None:
     """Fill the named networks, strictly, from a state dict that may hold more."""
     learn_saved_facts(module, state)
     for name in names:
@@ -106,7 +106,7 @@ def load_parts(module: "GANModule", state: State, names: Iterable[str]) -> None:
         module.get_submodule(name).load_state_dict(part)
 
 
-def load_whole(module: "GANModule", state: State) -> None:
+def load_whole(module: GANModule, state: State) -> None:
     """Load a `state_dict`. Helpers with state but no weights, such as ADA, may come and go."""
     learn_saved_facts(module, state)
     helpers = dict(module.named_children()).keys() - _networks(module)

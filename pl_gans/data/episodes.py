@@ -40,7 +40,7 @@ class Font:
     def _rows(self) -> dict[tuple[int, ...], int]:
         return {row: index for index, row in enumerate(map(tuple, self.addresses.tolist()))}
 
-    def only(self, kept: np.ndarray) -> "Font":
+    def only(self, kept: np.ndarray) -> Font:
         columns = self.places, self.characters, self.addresses, self.names
         return Font(self.name, self.glyphs, *(column[kept] for column in columns))
 

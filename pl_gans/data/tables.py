@@ -20,7 +20,7 @@ class Column(NamedTuple):
     rows: np.ndarray
 
     @classmethod
-    def of(cls, values: Any) -> "Column":
+    def of(cls, values: Any) -> Column:
         return cls(values, np.arange(len(values)))
 
 
@@ -37,7 +37,7 @@ class Table:
     def gather(self, indices: np.ndarray) -> dict[str, Any]:
         return {key: values[rows[indices]] for key, (values, rows) in self.columns.items()}
 
-    def take(self, indices: np.ndarray) -> "Table":
+    def take(self, indices: np.ndarray) -> Table:
         columns = {
             key: Column(item.values, item.rows[indices]) for key, item in self.columns.items()
         }
@@ -45,7 +45,7 @@ class Table:
 
     def hold_out(
         self, share: float, fewest: int = FEWEST_TO_SPLIT, least: int = 2
-    ) -> tuple["Table", "Table"]:
+    ) -> tuple[Table, Table]:
         """The rest and about `share` of the rows; both are the whole where none can be spared.
 
         The choice follows the names, so it needs no seed and barely moves when files are added.

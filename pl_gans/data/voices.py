@@ -91,7 +91,7 @@ class Voice:
         )
         return Clip(path, store.trim, start, stop)
 
-    def hold_out(self, share: float) -> tuple["Voice", "Voice"]:
+    def hold_out(self, share: float) -> tuple[Voice, Voice]:
         kept, held = hold_out_spans(self.spans, share)
         return replace(self, spans=kept), replace(self, spans=held)
 

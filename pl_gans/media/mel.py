@@ -81,7 +81,7 @@ class MelSettings:
                 f"half the sample_rate of {self.sample_rate}."
             )
 
-    def changed(self, changes: Mapping[str, Any]) -> "MelSettings":
+    def changed(self, changes: Mapping[str, Any]) -> MelSettings:
         for name in changes:
             require_choice("Each setting of the features", name, [f.name for f in fields(self)])
         return replace(self, **changes)

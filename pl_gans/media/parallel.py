@@ -3,12 +3,8 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from tqdm.auto import tqdm
-
-Input = TypeVar("Input")
-Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
@@ -16,7 +12,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(
+def in_parallel[Input, Result](
     function: Callable[[Input], Result],
     inputs: Sequence[Input],
     label: str,

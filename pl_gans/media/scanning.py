@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
 
@@ -13,7 +13,6 @@ from pl_gans.errors import InputError
 from pl_gans.files import RUN_MARK, PathLike
 from pl_gans.media.reading import READABLE, UNREADABLE, Box, is_image
 
-Item = TypeVar("Item")
 # Besides hidden names: archive and NAS litter, and logged sample grids.
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lightning_logs"})
 PICTURE_SUFFIXES = READABLE | UNREADABLE
@@ -72,7 +71,7 @@ def describe_contents(root: PathLike) -> str:
     return f"It holds {' and '.join(parts) or 'nothing'}. {_packed(files)}".strip()
 
 
-def spread_sample(items: Sequence[Item]) -> Sequence[Item]:
+def spread_sample[Item](items: Sequence[Item]) -> Sequence[Item]:
     """A few evenly spread ones. A wrong layout or depth shows in any of them."""
     return items[:: 1 + len(items) // SAMPLED_FILES]
 

@@ -20,23 +20,23 @@ class Images(NamedTuple):
     length: int
     read: Callable[[np.ndarray], Tensor]
 
-    def at_most(self, limit: int) -> "Images":
+    def at_most(self, limit: int) -> Images:
         """A fixed random subset, if there are more than `limit`."""
         if self.length <= limit:
             return self
         return self.take(np.sort(stream(0, "subset").choice(self.length, limit, replace=False)))
 
-    def take(self, chosen: np.ndarray) -> "Images":
+    def take(self, chosen: np.ndarray) -> Images:
         return Images(len(chosen), lambda indices: self.read(chosen[indices]))
 
-    def first(self, limit: int) -> "Images":
+    def first(self, limit: int) -> Images:
         return self._replace(length=min(limit, self.length))
 
-    def mapped(self, function: Callable[[Tensor], Any]) -> "Images":
+    def mapped(self, function: Callable[[Tensor], Any]) -> Images:
         """These images after `function`, which runs when they are read."""
         return self._replace(read=lambda indices: function(self.read(indices)))
 
-    def followed_by(self, other: "Images") -> "Images":
+    def followed_by(self, other: Images) -> Images:
         """Both sets, end to end. Indices must rise."""
 
         def read(indices: np.ndarray) -> Tensor:

@@ -37,7 +37,7 @@ def families() -> dict[str, EntryPoint]:
     return {point.name: point for point in entry_points(group=GROUP)} | built_in()
 
 
-def family_class(family: str) -> "type[GANModule] | None":
+def family_class(family: str) -> type[GANModule] | None:
     """A file names a family, and never a path to import."""
     point = built_in().get(family) or families().get(family)
     return point.load() if point else None
@@ -84,7 +84,7 @@ def importable() -> list[str]:
     ]
 
 
-def importer(family: str) -> Callable[..., "GANModule"]:
+def importer(family: str) -> Callable[..., GANModule]:
     if family not in importable():
         raise InputError(f"There is no importer for {family}, only for {', '.join(importable())}.")
     return import_module(f"{families()[family].module.rpartition('.')[0]}.importing").import_model

@@ -75,13 +75,13 @@ def intact_step(path: Path) -> int | None:
     """A checkpoint's step, or `None` if it is missing or any of its bytes have changed."""
     try:
         step = read_checkpoint(path)["global_step"]
-    except (DamagedFileError, FileNotFoundError):
+    except DamagedFileError, FileNotFoundError:
         return None
     try:
         # torch writes a checksum for each tensor, but does not compare them when it loads.
         with zipfile.ZipFile(path) as archive:
             return None if archive.testzip() else step
-    except (zipfile.BadZipFile, EOFError, NotImplementedError, ValueError):
+    except zipfile.BadZipFile, EOFError, NotImplementedError, ValueError:
         return None
 
 

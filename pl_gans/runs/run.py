@@ -43,11 +43,11 @@ class Run:
         self._lock: BaseFileLock | None = None
 
     @classmethod
-    def all_in(cls, parent: Path) -> list["Run"]:
+    def all_in(cls, parent: Path) -> list[Run]:
         return [cls(mark.parent) for mark in sorted(parent.glob(f"*/{RUN_MARK}"))]
 
     @classmethod
-    def numbered(cls, parent: Path, stem: str) -> "Run":
+    def numbered(cls, parent: Path, stem: str) -> Run:
         """A new run in `parent/<stem>-<number>`, after all others, even if jobs start together."""
         parent.mkdir(parents=True, exist_ok=True)
         suffixes = (path.name.removeprefix(f"{stem}-") for path in parent.iterdir())
@@ -106,7 +106,7 @@ class Run:
             return state
         try:
             acquire_lock(self.folder / LOCK, LOCK_SECONDS / 4).release()
-        except (TimeoutError, PermissionError):
+        except TimeoutError, PermissionError:
             return state
         return "killed"
 

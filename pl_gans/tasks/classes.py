@@ -54,7 +54,7 @@ class Classes(nn.Module):
             if not (label.numel() and label.isfinite().all()):
                 raise InputError("A tensor of labels must be finite, and not empty.")
             return self._labels.vector(label).detach().cpu()
-        items = label.tolist() if hasattr(label, "tolist") else label
+        items: Any = label.tolist() if hasattr(label, "tolist") else label
         items = items if isinstance(items, list | tuple) else [items]
         if not items or not all(isinstance(item, str | Integral) for item in items):
             raise InputError(

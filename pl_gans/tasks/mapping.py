@@ -41,7 +41,7 @@ class Tiling:
     scale: int = 1
 
     @classmethod
-    def for_size(cls, size: tuple[int, int], scale: int = 1) -> "Tiling":
+    def for_size(cls, size: tuple[int, int], scale: int = 1) -> Tiling:
         """For a network of which it is known only that it takes this size."""
         multiple = min(256, *(side & -side for side in size))
         return cls(multiple, max(64, multiple), scale)
@@ -124,7 +124,7 @@ class Side:
     value_range: tuple[float, float] | None = None
 
     @classmethod
-    def of(cls, data: Mapping[str, Any], key: str, channels: int) -> "Side":
+    def of(cls, data: Mapping[str, Any], key: str, channels: int) -> Side:
         """From the settings of a model's data, for the images under this key."""
         form = (data.get("forms") or {}).get(key)
         if not form and channels not in (1, 3, 4):

@@ -3,13 +3,10 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from pl_gans.data.splits import PLAIN_NAMES
 from pl_gans.errors import InputError
 from pl_gans.media.scanning import describe_contents, subfolders, walk
-
-Found = TypeVar("Found")
 
 
 class OtherLayoutError(Exception):
@@ -17,10 +14,10 @@ class OtherLayoutError(Exception):
 
 
 # It gets the folder, and whether the user has named this layout, which settles any doubt.
-Reader = Callable[[Path, bool], Found]
+type Reader[Found] = Callable[[Path, bool], Found]
 
 
-def recognise(
+def recognise[Found](
     root: Path, readers: Mapping[str, Reader[Found]], chosen: str | None, suffixes: Collection[str]
 ) -> tuple[str, Path, Found]:
     """The one layout that fits, the folder in which it does, and what its reader found there.

@@ -23,7 +23,7 @@ MARGIN_JITTER = 0.2
 class DecoderGame:
     """The paper's: a self-supervised discriminator that sees two sizes and decodes real images."""
 
-    def __init__(self, module: "FastGANModule", size: tuple[int, int], lpips: bool) -> None:
+    def __init__(self, module: FastGANModule, size: tuple[int, int], lpips: bool) -> None:
         self.module, self.lpips = module, lpips
         self.small_size = networks.size_at(size, networks.small_side(size))
 
@@ -86,7 +86,7 @@ class DecoderGame:
 class HingeGame:
     """A plain hinge loss, on images or on the `projection` of a frozen backbone's maps of them."""
 
-    def __init__(self, module: "FastGANModule", projection: torch.nn.Module | None) -> None:
+    def __init__(self, module: FastGANModule, projection: torch.nn.Module | None) -> None:
         self.module, self.projection = module, projection
 
     def play(self, batch: Batch, real: Tensor, generator_turn: bool) -> Tensor:

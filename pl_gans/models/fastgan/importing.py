@@ -25,7 +25,7 @@ def import_model(path: PathLike) -> FastGANModule:
     try:
         latent_size, doubled, _, _ = weights["init.init.0.weight_orig"].shape
         channels = len(weights["to_big.weight_orig"])
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise InputError(f"{path} does not hold a FastGAN generator.") from None
     blocks = {key.split(".")[0] for key in weights}
     size = 1024 if "feat_1024" in blocks else 512 if "feat_512" in blocks else 256

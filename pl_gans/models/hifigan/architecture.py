@@ -65,7 +65,7 @@ class Architecture:
                 f"{len(self.rates)} stages halves it, not {self.width}."
             )
 
-    def changed(self, changes: Mapping[str, Any]) -> "Architecture":
+    def changed(self, changes: Mapping[str, Any]) -> Architecture:
         for name in changes:
             require_choice("Each key of layers", name, [item.name for item in fields(self)])
         return replace(self, **changes)

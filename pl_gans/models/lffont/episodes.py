@@ -71,7 +71,7 @@ class Sampler:
         if pool.sum() <= REFERENCES:
             return None
         chosen, pool = [random.choice(np.flatnonzero(pool))], pool.copy()
-        missing = random.permutation(self.fonts.distinct_components(chosen[0]))
+        missing = random.permutation(self.fonts.distinct_components(int(chosen[0])))
         for left in range(REFERENCES, 0, -1):
             pool[chosen[-1]] = False
             # Each reference takes its share of the components that none has shown yet.

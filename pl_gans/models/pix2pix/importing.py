@@ -46,7 +46,7 @@ def _unet(state: dict[str, Tensor], path: PathLike, **style: Any) -> Pix2PixModu
     try:
         width, inputs, _, _ = state["model.model.0.weight"].shape
         _, outputs, _, _ = state["model.model.3.weight"].shape
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise InputError(f"{path} holds neither a pix2pix U-Net nor a ResNet generator.") from None
     levels = max(2, sum(value.ndim == 4 for value in state.values()) // 2)
     model = Pix2PixModule(max(32, 2**levels), outputs, inputs, width, levels, **style)

@@ -111,7 +111,7 @@ def _network(path: PathLike, content: dict[Any, Any], keys: tuple[str, ...]) -> 
     try:
         found = module_state(found) if "module_src" in found else found
         state = {key.removeprefix("module."): value for key, value in found.items()}
-    except (AttributeError, KeyError, TypeError, RecursionError):
+    except AttributeError, KeyError, TypeError, RecursionError:
         raise InputError(f"{path} does not hold StyleGAN2's networks.") from None
     taps = torch.tensor(TAPS).outer(torch.tensor(TAPS)) / sum(TAPS) ** 2
     for key in [key for key in state if key.endswith(_FILTERS)]:
