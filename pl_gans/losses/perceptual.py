@@ -1,5 +1,8 @@
 """Distances and features from pretrained VGG networks."""
 
+import inspect
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,6 +10,7 @@ from torch import Tensor, nn
 from pl_gans.errors import InputError
 from pl_gans.layers import prepare_convolutions, read_weights
 from pl_gans.transforms import spread_crops, to_display, to_float, to_rgb
+from pl_gans.unpickling import load_tensors
 
 
 class LPIPS(nn.Module):
@@ -25,7 +29,10 @@ class LPIPS(nn.Module):
 
         super().__init__()
         state = read_weights("vgg16.tv_in1k", weights, "lpips_weights", ("features.",))
-        self.network = _LPIPS(net="vgg", pnet_rand=True, use_dropout=True)
+        self.network = _LPIPS(pretrained=False, net="vgg", pnet_rand=True, use_dropout=True)
+        # torchmetrics ships the linear heads in a format that its own `torch.load` may refuse.
+        heads = Path(inspect.getfile(_LPIPS)).with_name("lpips_models") / "vgg.pth"
+        self.network.load_state_dict(load_tensors(heads), strict=False)
         backbone = self.network.net
         # torchmetrics files torchvision's `features.5.bias` under `slice2.5.bias`.
         keys = {key: f"features.{key.partition('.')[2]}" for key in backbone.state_dict()}

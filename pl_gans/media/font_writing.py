@@ -40,7 +40,8 @@ def trace(glyph: np.ndarray, pen: Any) -> None:
 
     large = Image.fromarray(glyph).resize((TRACED_SIDE, TRACED_SIDE), Image.Resampling.BICUBIC)
     large.point(lambda shade: 255 if shade > 127 else 0).save(png := io.BytesIO(), "PNG")
-    svg = vtracer.convert_raw_image_to_svg(png.getvalue(), "png", "binary", mode="spline")
+    # By position: keyword arguments crash vtracer 0.6 on Python 3.14.
+    svg = vtracer.convert_raw_image_to_svg(png.getvalue(), "png", "binary", None, "spline")
     scale, margin = FILL * EM / TRACED_SIDE, (1 - FILL) * EM / 2
     for path in ElementTree.fromstring(svg).iterfind("{*}path"):
         x, y = map(float, re.findall(r"-?[\d.]+", path.get("transform", "0 0")))

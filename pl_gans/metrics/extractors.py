@@ -15,6 +15,7 @@ from pl_gans.errors import InputError
 from pl_gans.layers import create_timm_model
 from pl_gans.randomness import seeded
 from pl_gans.transforms import imagenet_input, to_display
+from pl_gans.unpickling import load_tensors
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 # The start of the canonical file's SHA-256, as its name gives it.
@@ -128,6 +129,15 @@ def _file_hash(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _downloaded(url: str) -> str:
+    """The file in torch's cache. Its name ends in the first digits of its SHA-256."""
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(url, str(path), path.stem.rpartition("-")[2])
+    return str(path)
+
+
 def _inception(weights: str | None) -> nn.Module:
     from safetensors.torch import load_file
     from torch_fidelity.feature_extractor_inceptionv3 import (
@@ -135,14 +145,8 @@ def _inception(weights: str | None) -> nn.Module:
         FeatureExtractorInceptionV3,
     )
 
-    if weights is None:
-        state = torch.hub.load_state_dict_from_url(
-            URL_INCEPTION_V3, map_location="cpu", check_hash=True, weights_only=True
-        )
-    elif weights.endswith(".safetensors"):
-        state = load_file(weights)
-    else:
-        state = torch.load(weights, "cpu", weights_only=True)
+    weights = weights or _downloaded(URL_INCEPTION_V3)
+    state = load_file(weights) if weights.endswith(".safetensors") else load_tensors(weights)
     # torch-fidelity unpickles whatever it is given, so it is given only what was read safely.
     checked = io.BytesIO()
     torch.save(state, checked)

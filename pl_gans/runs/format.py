@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from pl_gans.errors import InputError, is_system_error
 from pl_gans.files import PathLike
+from pl_gans.unpickling import load_tensors
 
 FORMAT_VERSION = 1
 SECTION = "pl_gans"
@@ -33,7 +33,7 @@ def read_tensors(path: PathLike, mapped: bool = False) -> Any:
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no file at {path}.")
     try:
-        return torch.load(path, "cpu", weights_only=True, mmap=mapped and zipfile.is_zipfile(path))
+        return load_tensors(path, mapped)
     except pickle.UnpicklingError:
         raise DamagedFileError(
             f"{path} is not a checkpoint of tensors and plain values. It is another kind of file, "

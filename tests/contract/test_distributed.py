@@ -122,6 +122,7 @@ def check_resume(photos, name):
     assert run.global_step == 10
 
 
+@pytest.mark.slow
 def test_two_halves_equal_a_whole_batch_and_odd_cases_do_not_hang():
     finish(start("-m", "tests.ranks", "mechanics"))
     whole = ToyGAN(seed=0, penalty=True)

@@ -83,6 +83,7 @@ def test_the_same_trainer_goes_on_exactly_after_an_interrupt(photos):
     assert whole_iteration() == 8
 
 
+@pytest.mark.slow
 def test_a_signal_that_also_kills_the_loaders_workers_still_saves():
     process = start("-m", "tests.ranks", "with_workers")
     wait_for("pid-0", process)
@@ -170,6 +171,7 @@ def test_the_command_passes_an_interrupt_on_to_spawned_ranks(photos):
     assert whole_iteration() >= 2
 
 
+@pytest.mark.slow
 def test_a_cluster_job_can_repeat_one_command(photos):
     command = [
         "-m",

@@ -228,6 +228,7 @@ def test_waveform_distances_ignore_level_rate_and_silent_ends_but_not_the_voice(
     assert same < 0.15 * different
 
 
+@pytest.mark.slow
 def test_without_the_extra_images_work_and_speech_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "librosa", None)
     with pytest.raises(InputError, match=r"needs the \[audio\] extra"):

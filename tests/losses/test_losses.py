@@ -1,6 +1,7 @@
 """Losses and penalties against closed forms and other libraries."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -98,6 +99,8 @@ def test_lpips_equals_torchmetrics_and_takes_values_out_of_range(vgg, monkeypatc
 
     ours = losses.LPIPS(vgg[1])
     monkeypatch.setattr(lpips, "_get_tv_model_features", lambda *_: vgg[0])
+    # Otherwise torch refuses the old format of the file that torchmetrics ships.
+    monkeypatch.setattr(torch, "load", partial(torch.load, weights_only=False))
     first, second = torch.rand(2, 3, 3, 32, 48) * 2 - 1
     expected = lpips.learned_perceptual_image_patch_similarity(first, second, "vgg", "sum")
     torch.testing.assert_close(ours(first, second).sum(), expected)

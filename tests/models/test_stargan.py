@@ -128,6 +128,7 @@ def test_what_cannot_work_is_refused():
         stargan(exclusive_groups=[["Male", "Female"]])
 
 
+@pytest.mark.slow
 def test_the_parent_of_forked_ranks_gets_networks_and_labels(photos):
     assert "['x', 'y', 'z'] True" in finish(start("-m", "tests.ranks", "learned", photos))
 

@@ -4,17 +4,12 @@ Opened the usual way, such a file executes the source code that it embeds. Here,
 names that a file may use stands for a function of ours, and any other name ends the reading.
 """
 
-import io
-import pickle
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from pl_gans.errors import InputError, is_system_error
 from pl_gans.files import PathLike
+from pl_gans.unpickling import AllowList, ForbiddenNameError, read_old_format
 
 
 class _Unused:
@@ -24,20 +19,8 @@ class _Unused:
         pass
 
 
-def _view(storage: Any, offset: int, size: Any, stride: Any, *_: Any) -> Tensor:
-    whole = torch.empty(0, dtype=storage.dtype).set_(storage)
-    if (view := whole.as_strided(size, stride, offset)).numel() > whole.numel():
-        raise ValueError("A tensor is larger than its bytes.")
-    return view
-
-
-_ALLOWED: dict[str, Callable[..., Any]] = {
-    "collections.OrderedDict": OrderedDict,
-    "torch._utils._rebuild_tensor_v2": _view,
-    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
-    "torch.storage._load_from_bytes": lambda content: torch.load(
-        io.BytesIO(content), "cpu", weights_only=True
-    ),
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "torch.storage._load_from_bytes": read_old_format,
     # The argument holds the module's source, which stays text, and its attributes as "state".
     "torch_utils.persistence._reconstruct_persistent_obj": lambda description: description,
     "numpy.dtype": lambda *_: _Unused(),
@@ -46,31 +29,21 @@ _ALLOWED: dict[str, Callable[..., Any]] = {
 }
 
 
-class _AllowList(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        # A pickle can set attributes on what it names, so it only ever gets new objects.
-        if (full_name := f"{module}.{name}") == "dnnlib.util.EasyDict":
-            return type("EasyDict", (dict,), {})
-        if full_name in _ALLOWED:
-            return lambda *arguments: _ALLOWED[full_name](*arguments)
-        if module.startswith("dnnlib.tflib"):
-            raise InputError(
-                "it is from the TensorFlow code. Convert it with legacy.py of NVIDIA's "
-                "stylegan2-ada-pytorch."
-            )
-        raise InputError(
-            f"it names {full_name!r:.100}, which no file of StyleGAN2's weights needs. Nothing in "
-            "it was run."
-        )
-
-
 def read_pickle(path: PathLike) -> Any:
     """The file's content, with each network as a dict that `module_state` can read."""
     with open(path, "rb") as file:
         try:
-            return _AllowList(file).load()
-        except InputError as error:
-            raise InputError(f"{path} is refused: {error}") from None
+            return AllowList(file, _FUNCTIONS, {"dnnlib.util.EasyDict": dict}).load()
+        except ForbiddenNameError as error:
+            if str(error).startswith("dnnlib.tflib"):
+                raise InputError(
+                    f"{path} is refused: it is from the TensorFlow code. Convert it with legacy.py "
+                    "of NVIDIA's stylegan2-ada-pytorch."
+                ) from None
+            raise InputError(
+                f"{path} is refused: it names {str(error)!r:.100}, which no file of StyleGAN2's "
+                "weights needs. Nothing in it was run."
+            ) from None
         except Exception as error:  # Damaged bytes surface as nearly any type.
             if isinstance(error, OSError) and is_system_error(error):
                 raise
