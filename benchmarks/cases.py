@@ -73,6 +73,9 @@ CASES = {
     "projected-gan": Case(f"{PHOTOS} --model.backbone_weights=resnet18.safetensors", sample),
     "dcgan": Case(PHOTOS, sample),
     "stylegan2": Case(PHOTOS, sample, cycle=16),
+    "stylegan2, 64 px": Case(
+        f"{PHOTOS} --data.image_size=64 --model.width=16 --data.batch_size=8", sample, cycle=16
+    ),
     "pix2pix": Case(f"--data.root=pairs {VGG16}", translate(256)),
     "cyclegan": Case("--data.root=domains", translate(256)),
     "stargan": Case("--data.root=classes", translate(128, to="y"), cycle=5),
@@ -90,6 +93,14 @@ CASES = {
     "maskcyclegan-vc": Case(VOICES, convert()),
     "hifigan": Case(VOICES, resynthesise),
     "adain-vc": Case(VOICES, convert(references="voices/high/0.wav")),
+}
+# For slow CPUs.
+SMALL_BATCHES = {"lffont": 2, "mxfont": 2, "real-esrgan": 2, "hifigan": 4}
+CASES |= {
+    f"{name}, batch {size}": CASES[name]._replace(
+        flags=f"{CASES[name].flags} --data.batch_size={size}"
+    )
+    for name, size in SMALL_BATCHES.items()
 }
 
 

@@ -4,6 +4,7 @@ The layers are `torch.nn`'s in the default memory format, and spectral norm is t
 """
 
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import nn
@@ -17,6 +18,7 @@ from benchmarks import (
     plain_stylegan2,
     plain_translators,
 )
+from benchmarks.cases import SMALL_BATCHES
 from pl_gans import layers
 from pl_gans.core.batches import as_batch, batch_length
 from pl_gans.core.lightning_compat import count_iteration
@@ -27,10 +29,15 @@ from pl_gans.layers.convolution import Convolution, TransposedConvolution
 LOOPS = {
     "fastgan": plain_fastgan.fastgan,
     "stylegan2": plain_stylegan2.stylegan2,
+    "stylegan2, 64 px": partial(plain_stylegan2.stylegan2, side=64, width=16, batch_size=8),
     "hifigan": plain_hifigan.hifigan,
     **plain_translators.LOOPS,
     **plain_fonts.LOOPS,
     **plain_real_esrgan.LOOPS,
+}
+LOOPS |= {
+    f"{name}, batch {size}": partial(LOOPS[name], batch_size=size)
+    for name, size in SMALL_BATCHES.items()
 }
 
 

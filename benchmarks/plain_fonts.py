@@ -179,15 +179,15 @@ def frozen(network, inputs):
     return result
 
 
-def lffont(device, precision, side=128, episodes=8):
+def lffont(device, precision, side=128, batch_size=8):
     strides = (block(width, 2 * width, "stride") for width in (32, 64, 128))
     content = nn.Sequential(convolution(1, 32, 3), *strides, block(256, 256))
     parts = Encoder(1), nn.Embedding(COMPONENTS, 128), content, Decoder(2, 1)
     generator, reader = nn.ModuleList(parts).to(device), classifier(COMPONENTS).to(device)
     references, sources, real = (
-        torch.rand(count * episodes, 1, side, side, device=device) * 2 - 1 for count in (3, 4, 4)
+        torch.rand(count * batch_size, 1, side, side, device=device) * 2 - 1 for count in (3, 4, 4)
     )
-    shown, asked = (torch.randint(COMPONENTS, (n * episodes,), device=device) for n in (12, 8))
+    shown, asked = (torch.randint(COMPONENTS, (n * batch_size,), device=device) for n in (12, 8))
 
     def encode(networks, glyphs, components):
         maps = networks[0].trunk(glyphs).repeat_interleave(len(components) // len(glyphs), 0)
@@ -232,7 +232,7 @@ def match(chances):
     return pairs
 
 
-def mxfont(device, precision, side=128, episodes=8):
+def mxfont(device, precision, side=128, batch_size=8):
     def per_expert(inputs, outputs):
         return nn.ModuleList(
             nn.ModuleList(nn.Conv2d(inputs * width, outputs * width, 1) for _ in range(EXPERTS))
@@ -242,7 +242,7 @@ def mxfont(device, precision, side=128, episodes=8):
     parts = Encoder(EXPERTS), per_expert(1, 2), per_expert(2, 1), Decoder(EXPERTS, EXPERTS)
     generator, reader = nn.ModuleList(parts).to(device), classifier(FONTS + COMPONENTS).to(device)
     shown, real = (
-        torch.rand(count * episodes, 1, side, side, device=device) * 2 - 1 for count in (6, 1)
+        torch.rand(count * batch_size, 1, side, side, device=device) * 2 - 1 for count in (6, 1)
     )
     fonts = torch.randint(FONTS, (len(shown),), device=device)
 
@@ -258,7 +258,7 @@ def mxfont(device, precision, side=128, episodes=8):
         features, merged = encode(generator, shown), []
         for merges, halves in zip(generator[2], features[1]):
             means = (
-                [half.unflatten(0, (2, episodes, 3))[k].mean(1) for k, half in enumerate(pair)]
+                [half.unflatten(0, (2, batch_size, 3))[k].mean(1) for k, half in enumerate(pair)]
                 for pair in halves
             )
             merged.append(torch.cat([f(torch.cat(pair, 1)) for f, pair in zip(merges, means)], 1))

@@ -11,6 +11,7 @@ from benchmarks.cases import CASES, flags
 from benchmarks.fitting import QUIET, build
 from benchmarks.measuring import heading, isolated, now, quietly, row
 from benchmarks.plain_families import LOOPS, make_plain
+from pl_gans.cli.configuration import has_native_bf16
 
 # Whether it is the textbook loop, and the precision.
 COLUMNS = {
@@ -67,15 +68,23 @@ def measure(name, textbook, precision, pace):
 
 
 def run(device, names):
-    columns = dict(list(COLUMNS.items())[: 5 if device == "cuda" else 4])
+    # An emulated precision would only show how slow the emulation is.
+    native = {
+        "32-true": True,
+        "bf16-mixed": has_native_bf16(device, "auto"),
+        "16-mixed": device == "cuda",
+    }
+    columns = {name: column for name, column in COLUMNS.items() if native[column[1]]}
+    compared = [name for name in columns if f"Textbook, {name}" in columns]
     # Only on a CPU does one case's allocator change the next one's time.
     call = isolated if device == "cpu" else quietly
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         isolated(inputs.write_all, folder)
-        heading("Milliseconds a step", *columns, "Ratio, float32", "Ratio, bf16")
+        heading("Milliseconds a step", *columns, *(f"Ratio, {name}" for name in compared))
         for name in names or (name for name in CASES if "," not in name):
-            times = [
-                1000 * call(measure, name, *column, Pace(device, CASES[name].cycle))
-                for column in columns.values()
-            ]
-            row(name, *times, times[0] / times[2], times[1] / times[3])
+            times = {
+                title: 1000 * call(measure, name, *column, Pace(device, CASES[name].cycle))
+                for title, column in columns.items()
+            }
+            ratios = (times[f"Textbook, {title}"] / times[title] for title in compared)
+            row(name, *times.values(), *ratios)
