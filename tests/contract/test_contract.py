@@ -203,7 +203,7 @@ def test_networks_are_traced_whole_and_once_as_for_a_gpu(family, photos):
     note = After(lambda *_: traced.append(counters["stats"]["unique_graphs"]))
     longer = {"steps_per_level": 9} if family.kind is pl_gans.SinGANModule else {}
     trainer(1, limit_val_batches=0).fit(model := family.build(photos), family.data(photos))
-    longer["optimization"] = plain_sgd(*model.optimizer_set.updaters, rate=1e-3)
+    longer["optimization"] = plain_sgd(*model.optimizer_set.updaters, rate=1e-4)
     eager, model = (family.build(photos, compiled=choice, **longer) for choice in (False, True))
     torch.compiler.reset()
     counters.clear()
