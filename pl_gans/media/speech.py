@@ -89,7 +89,7 @@ class Mel(FrontEnd):
             hop_length=settings.hop_length,
             win_length=settings.window_length,
             center=False,
-            random_state=0,
+            rng=np.random.RandomState(0),
         )
         waveform = waveform[settings.padding :][: magnitudes.shape[1] * settings.hop_length]
         if settings.emphasis:
