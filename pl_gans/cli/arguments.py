@@ -31,6 +31,16 @@ def add_model_options(parser: argparse.ArgumentParser, device: bool = True) -> N
     parser.add_argument(
         "--class", dest="kind", metavar="MODULE.NAME", help="your own class that wrote the model"
     )
+    for name in ("generator", "discriminator"):
+        parser.add_argument(
+            f"--model.{name}",
+            dest="networks",
+            action="append",
+            default=[],
+            type=lambda text, name=name: (name, text),
+            metavar="NETWORK",
+            help=f"your own {name}, given as for `fit`",
+        )
     if device:
         parser.add_argument("--device", help="such as cpu or cuda:1; by default the best")
 

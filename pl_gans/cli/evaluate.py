@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pl_gans.cli.using import choose_device, open_model
+from pl_gans.cli.using import Networks, choose_device, open_model
 from pl_gans.core.examples import Examples
 from pl_gans.data import ImageFolderDataModule, LabelledImageDataModule
 from pl_gans.data.names import name_key
@@ -51,6 +51,7 @@ def evaluate(
     neighbors: Path | None,
     copies: Path | None,
     kind: str | None,
+    networks: Networks,
     device: str | None,
 ) -> None:
     require_at_least(2, count=count)
@@ -67,7 +68,7 @@ def evaluate(
         names = _listed(samples.training_names()).at_most(fake.length).whole()
         classes = _classes_by_folder(data.training_names(), names)
         comparisons = {"": Comparison(data.column("image"), fake, classes=classes)}
-    elif isinstance((model := open_model(generated, kind).to(chosen)).task, Sampler):
+    elif isinstance((model := open_model(generated, kind, networks).to(chosen)).task, Sampler):
         channels, *size = model.task.image_shape
         trained = {key: value for key, value in model.data_settings.items() if key in READING}
         if image_size:
@@ -93,7 +94,7 @@ def evaluate(
         from pl_gans.cli.scoring import with_its_data
 
         flags = [f"--data.{key}={value}" for key, value in {"root": root, **reading}.items()]
-        model, data = with_its_data(generated, kind, flags)
+        model, data = with_its_data(generated, kind, networks, flags)
         comparisons = model.to(chosen).task.comparisons(
             Examples(data), count or DEFAULT_COUNT, seed
         )

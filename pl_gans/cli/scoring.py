@@ -10,7 +10,7 @@ from lightning.pytorch import Trainer
 
 from pl_gans.cli.arguments import MODEL, add_model_options
 from pl_gans.cli.configuration import GANCommandLine
-from pl_gans.cli.using import choose_device, open_model
+from pl_gans.cli.using import Networks, choose_device, open_model
 from pl_gans.core.examples import Examples
 from pl_gans.errors import InputError
 from pl_gans.media.writing import to_grid, write_image
@@ -21,8 +21,11 @@ from pl_gans.tasks.outputs import refuse_existing
 SHOWN = 8
 
 
-def with_its_data(model: str, class_name: str | None, flags: list[str]) -> tuple[Any, Any]:
+def with_its_data(
+    model: str, class_name: str | None, networks: Networks, flags: list[str]
+) -> tuple[Any, Any]:
     """A saved model, and a DataModule that reads as the model's own did, except for `flags`."""
+    flags = [*(f"--model.{name}={text}" for name, text in networks), *flags]
     flags = [f"--finetune={model}", *([f"--class={class_name}"] if class_name else []), *flags]
     setup = GANCommandLine(flags, with_trainer=False, scoring=True)
     return setup.model.eval(), setup.datamodule
@@ -50,11 +53,11 @@ def score(command: str, arguments: list[str]) -> None:
     refuse_existing([sheet], options.overwrite)
 
     device, split = choose_device(options.device), "test" if command == "test" else "val"
-    model, data = with_its_data(options.model, options.kind, flags)
+    model, data = with_its_data(options.model, options.kind, options.networks, flags)
     if options.vocoder:
         if not isinstance(model.task, VoiceConverter):
             raise InputError(f"--vocoder does not apply to a {model.family} model.")
-        model.task.use_vocoder(open_model(options.vocoder, None).to(device))
+        model.task.use_vocoder(open_model(options.vocoder).to(device))
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     trainer = Trainer(
         accelerator=device.type,
@@ -71,6 +74,6 @@ def score(command: str, arguments: list[str]) -> None:
     if not data.holds_out(split):
         say(f"{data.folder} has no {split} split, so these scores are of all its items.")
     print(json.dumps(scores[0], indent=2))
-    images = model.to(device).task.preview(Examples(data, split), SHOWN, 0)
+    images = model.to(device).task.preview(Examples(data, split, fill=False), SHOWN, 0)
     write_image(to_grid(images, 1 if images.ndim == 5 else None), sheet)
     say(f"Wrote {sheet}.")

@@ -22,7 +22,7 @@ def run(command: str, arguments: list[str]) -> None:
     )
     chosen, _ = first.parse_known_args(arguments)
     device = choose_device(chosen.device)
-    model = open_model(chosen.model, chosen.kind)
+    model = open_model(chosen.model, chosen.kind, chosen.networks)
     if not (method := getattr(model.task, name, None)):
         raise InputError(f"A {model.family} model cannot {command}. See `pl-gans generate --help`.")
 
@@ -40,7 +40,7 @@ def run(command: str, arguments: list[str]) -> None:
         if key not in options:
             raise InputError(f"A {model.family} model needs --{key}.")
     for key in options.keys() & model_arguments(method):
-        options[key] = open_model(options[key], None).to(device)
+        options[key] = open_model(options[key]).to(device)
     model.to(device)
     method(**options)
 

@@ -2,11 +2,14 @@
 
 import argparse
 import inspect
+from collections.abc import Sequence
 from pathlib import Path
 from pydoc import ErrorDuringImport, locate
 from typing import Any
 
+import jsonargparse
 import torch
+from torch import nn
 
 from pl_gans.cli.flags import add_flags
 from pl_gans.core.module import GANModule
@@ -14,6 +17,9 @@ from pl_gans.errors import InputError
 from pl_gans.exporting import export, has_onnx_form, onnx_available
 from pl_gans.loading import load
 from pl_gans.models import registry
+
+# The name and the text of each `--model.generator` and `--model.discriminator`.
+type Networks = Sequence[tuple[str, str]]
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -25,18 +31,29 @@ def choose_device(name: str | None) -> torch.device:
         raise InputError(f"The device {name!r} cannot be used: {error}") from error
 
 
-def open_model(source: str, class_name: str | None) -> GANModule:
+def _network(name: str, description: str) -> nn.Module:
+    parser = jsonargparse.ArgumentParser(exit_on_error=False)
+    parser.add_argument(f"--{name}", type=nn.Module)
+    try:
+        return parser.instantiate(parser.parse_args([f"--{name}={description}"]))[name]
+    except (argparse.ArgumentError, ValueError) as error:
+        raise InputError(f"--model.{name}: {error}") from error
+
+
+def open_model(source: str, class_name: str | None = None, networks: Networks = ()) -> GANModule:
     try:
         kind: Any = class_name and locate(class_name)
     except ErrorDuringImport as error:
         raise InputError(f"--class {class_name} could not be imported: {error}") from error
     if class_name and not kind:
         raise InputError(f"--class {class_name} was not found. Give it as module.Name.")
-    return load(source, kind or None)
+    return load(source, kind or None, **{name: _network(name, text) for name, text in networks})
 
 
-def export_model(model: str, kind: str | None, out: Path, onnx: bool | None) -> None:
-    module = open_model(model, kind)
+def export_model(
+    model: str, kind: str | None, networks: Networks, out: Path, onnx: bool | None
+) -> None:
+    module = open_model(model, kind, networks)
     wanted = onnx is None and has_onnx_form(module)
     export(module, out, onnx or (wanted and onnx_available()))
     print(f"Wrote {', '.join(sorted(path.name for path in out.iterdir()))} to {out}.")

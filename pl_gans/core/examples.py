@@ -16,9 +16,15 @@ from pl_gans.transforms import to_uint8
 
 
 class Examples:
-    """The items that a Trainer is working on, or a DataModule's, by batch key and unaugmented."""
+    """The items that a Trainer is working on, or a DataModule's, by batch key and unaugmented.
 
-    def __init__(self, source: Trainer | Examinable, split: str = "val") -> None:
+    Args:
+        fill: Let training items follow the held-out ones in previews. Otherwise they appear only
+            where nothing is held out.
+    """
+
+    def __init__(self, source: Trainer | Examinable, split: str = "val", fill: bool = True) -> None:
+        self.fill = fill
         self.trainer: Any = cast(Any, source) if isinstance(source, Trainer) else None
         self.split = "test" if self.trainer and self.trainer.testing else split
         data = self.trainer.datamodule if self.trainer else source
@@ -39,7 +45,9 @@ class Examples:
         return self.training(key).first(0)
 
     def held_out_first(self, key: str) -> Images:
-        return self.held_out(key).followed_by(_mixed(self.training(key)))
+        if (unseen := self.held_out(key)).length and not self.fill:
+            return unseen
+        return unseen.followed_by(_mixed(self.training(key)))
 
     def first_batch(self, count: int) -> dict[str, Any]:
         if not self.data:

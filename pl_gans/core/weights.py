@@ -56,7 +56,7 @@ def check_fit(
         raise InputError(
             f"These weights belong to other networks: a {' and a '.join(missing)} of your own. A "
             f"file never names code to run, so pass them again, as in "
-            f"pl_gans.load(path, {missing[0]}=...)."
+            f"pl_gans.load(path, {missing[0]}=...), or with --model.{missing[0]}."
         )
     changes, roles = changed_options(module, options), constructor_roles(type(module))
     fixed = (Role.FIXED, Role.FIXED_IN_RUN) if resuming else (Role.FIXED,)

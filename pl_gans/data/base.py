@@ -217,7 +217,8 @@ class BaseDataModule(LightningDataModule):
             f"{count} in {self.folder} cannot be used:"
             + "".join(f"\n  {line}" for line in lines)
             + (
-                "\nMend or remove them, or go on without them with skip_broken=True."
+                "\nMend or remove them, or go on without them with skip_broken=True "
+                "(--data.skip_broken true)."
                 if enough
                 else ""
             )

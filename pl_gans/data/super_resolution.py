@@ -259,6 +259,7 @@ class SuperResolutionDataModule(BaseDataModule):
             size, reason = store.sizes[row], None
             if (size < least).any():
                 reason = "{}x{} is smaller than {}x{}".format(*size, *least)
+                reason += ". A lower image_size would keep it" if training else ""
             elif low := table.columns.get("low"):
                 small = low.values.sizes[low.rows[index]]
                 if (small != size // self.scale).any():

@@ -15,7 +15,8 @@ import pl_gans
 from pl_gans.cli import main
 from pl_gans.cli.configuration import GANCommandLine
 from pl_gans.data import read_image
-from tests.support import TINY_FLAGS, assert_identical, finish, saved_state, start
+from tests.families import FAMILIES
+from tests.support import TINY_FLAGS, assert_identical, finish, saved_state, start, trainer
 
 LAST = "runs/fastgan-1/last.ckpt"
 
@@ -294,3 +295,33 @@ def test_the_demo_says_where_its_results_are(capsys):
     assert (
         read_image(paths["Sample grid"]).ndim == 3 and saved_state(paths["Checkpoint"])["step"] == 2
     )
+
+
+def test_commands_that_open_a_model_take_its_own_networks_again(photos, capsys):
+    family = FAMILIES["pix2pix"]
+    model = family.build(photos, generator=torch.nn.Conv2d(3, 3, 1))
+    trainer(1, enable_checkpointing=True).fit(model, family.data(photos))
+    with pytest.raises(SystemExit):
+        main(["export", "runs/pix2pix-1", "--out=model"])
+    assert "--model.generator" in capsys.readouterr().err
+
+    layer = {"in_channels": 3, "out_channels": 3, "kernel_size": 1}
+    given = "--model.generator", json.dumps({"class_path": "torch.nn.Conv2d", "init_args": layer})
+    main(["export", "runs/pix2pix-1", "--out=model", "--no-onnx", *given])
+    main(["generate", "model", f"--input={photos / '00000.png'}", "--out=results", *given])
+    (written,) = Path("results").iterdir()
+    assert_identical(read_image(written), model.translate(photos / "00000.png")[0])
+
+
+def test_the_sheet_of_validate_shows_only_held_out_items(photos):
+    family = FAMILIES["srgan-compact"]
+    for split, paths in (("train", range(10)), ("val", (10, 11))):
+        Path("set", split).mkdir(parents=True)
+        for name in (f"{index:05d}.png" for index in paths):
+            Path("set", split, name).symlink_to(photos / name)
+    model = family.build(photos)
+    main(
+        ["validate", str(pl_gans.export(model, "model")), "--data.root=set", "--model.lpips=false"]
+    )
+    side, gap = model.image_shapes["high"][1], 2
+    assert read_image("validate-1.png").shape[1] == 2 * (side + gap) + gap
