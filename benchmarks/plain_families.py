@@ -24,6 +24,7 @@ from pl_gans.core.batches import as_batch, batch_length
 from pl_gans.core.lightning_compat import count_iteration
 from pl_gans.layers.blocks import BatchNorm
 from pl_gans.layers.convolution import Convolution, TransposedConvolution
+from pl_gans.models.hifigan.layers import SpectralGroupedConvolution
 
 # These families have a loop of their own, which shares no code with pl_gans.
 LOOPS = {
@@ -54,6 +55,9 @@ class _Normalised(nn.Module):
         elif isinstance(ours, layers.SpectralProjection):
             self.before = nn.Unflatten(1, (-1, 1, 1))
             layer = nn.ConvTranspose2d(first, last, size, **options)
+        elif isinstance(ours, SpectralGroupedConvolution):
+            inputs, length = last * ours.groups, size[1]
+            layer = nn.Conv1d(inputs, first, length, ours.stride, length // 2, groups=ours.groups)
         else:
             layer = nn.Conv2d(last, first, size, ours.stride, ours.padding, **options)
         self.layer = layer if ours.singular_vector is None else spectral_norm(layer)
