@@ -15,11 +15,18 @@ import yaml
 from nbclient import NotebookClient
 from PIL import Image
 
+import pl_gans
 from benchmarks.plain_real_esrgan import Compact
 from pl_gans.cli import main
 from tests.drawn import SYLLABLES
 from tests.families import FAMILIES
-from tests.support import REPOSITORY, finish, saved_state, start
+from tests.models.test_hifigan import saved as saved_vocoder
+from tests.models.test_stylegan2_importing import (
+    nvidia_discriminator,
+    nvidia_generator,
+    write_pickle,
+)
+from tests.support import REPOSITORY, finish, saved_state, start, trainer
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in REPOSITORY.glob("docs/*.md"))]
 # What stands in for each path in the examples, among the drawn sets.
@@ -58,8 +65,8 @@ def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", (REPOSITORY / page).read_text())
 
 
-def commands(page):
-    text = "".join(blocks(page, "bash")).replace("\\\n", "").replace("$HOME", ".")
+def commands(page, language="bash"):
+    text = "".join(blocks(page, language)).replace("\\\n", "").replace("$HOME", ".")
     lines = re.findall(r"(?m)^(?:srun )?pl-gans (.*)", text)
     return [shlex.split(line, comments=True) for line in lines]
 
@@ -135,6 +142,39 @@ def test_the_commands_run_and_write_what_they_name(page, photos, examples):
             assert Path(words[words.index("--out") + 1]).exists()
         elif words[0] == "fit":
             assert list(Path().glob("**/runs/*/last.ckpt"))
+
+
+def test_the_commands_for_a_class_of_your_own_run(photos, monkeypatch):
+    (example,) = blocks("docs/own-parts.md", "python")
+    Path("my_module.py").write_text(example.partition("\nmodel = ")[0])
+    monkeypatch.syspath_prepend(".")
+    Path("facades").symlink_to(photos.with_name("pairs"))
+    Path("labels").symlink_to(photos)
+    for words in commands("docs/own-parts.md", "console"):
+        main(shrunk(words, photos))
+    assert len(list(Path("results").iterdir())) == 12
+
+
+def test_the_commands_for_released_stylegan2_weights_run(photos):
+    write_pickle("ffhq.pkl", G_ema=nvidia_generator(), D=nvidia_discriminator())
+    Path("photos").symlink_to(photos)
+    importing, fitting = commands("docs/stylegan2.md", "console")
+    main(importing)
+    # The stand-in has fewer stages than the page freezes.
+    small = "--model.freeze_discriminator=1 --data.batch_size=4 --trainer.max_steps=1 --fid=null"
+    main([*fitting, *small.split()])
+    assert saved_state("runs/stylegan2-1/last.ckpt")["step"] == 1
+
+
+def test_the_commands_for_a_released_vocoder_run(photos):
+    saved_vocoder()
+    Path("g_0").rename("generator_v2")
+    Path("anna.wav").symlink_to(photos.with_name("voices") / "deep/0.wav")
+    voices = pl_gans.SpeechDataModule(photos.with_name("voices"))
+    trainer(1, enable_checkpointing=True).fit(pl_gans.CycleGANVCModule(width=2), voices)
+    for words in commands("docs/hifigan.md", "console"):
+        main(words)
+    assert Path("converted/anna.wav").exists()
 
 
 @pages_with(lambda page: blocks(page, "yaml"))
