@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from functools import partial
 from pathlib import Path
 
 from pl_gans.models import registry
@@ -27,6 +28,10 @@ def image_size(text: str) -> tuple[int, int]:
     return sides[0], sides[-1]
 
 
+def _named(name: str, text: str) -> tuple[str, str]:
+    return name, text
+
+
 def add_model_options(parser: argparse.ArgumentParser, device: bool = True) -> None:
     parser.add_argument(
         "--class", dest="kind", metavar="MODULE.NAME", help="your own class that wrote the model"
@@ -37,7 +42,7 @@ def add_model_options(parser: argparse.ArgumentParser, device: bool = True) -> N
             dest="networks",
             action="append",
             default=[],
-            type=lambda text, name=name: (name, text),
+            type=partial(_named, name),
             metavar="NETWORK",
             help=f"your own {name}, given as for `fit`",
         )
