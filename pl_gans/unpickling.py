@@ -96,14 +96,15 @@ class _OldContent(AllowList):
         return self.storages[key].narrow(0, *part[1:]) if part else self.storages[key]
 
 
-def read_old_format(content: bytes) -> Any:
+def read_old_format(file: io.BufferedReader | io.BytesIO) -> Any:
     """Three pickles of header, one of content, one of the storages' keys, and then their bytes."""
-    file = io.BytesIO(content)
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
     try:
         if AllowList(file).load() != _OLD_MAGIC:
             raise ValueError("This was not written by torch.save.")
         _protocol, _system = AllowList(file).load(), AllowList(file).load()
-        result = (reader := _OldContent(file, len(content))).load()
+        result = (reader := _OldContent(file, size)).load()
         keys = AllowList(file).load()
     except ForbiddenNameError:
         raise
@@ -125,6 +126,6 @@ def load_tensors(path: PathLike, mapped: bool = False) -> Any:
     `mapped` reads a zip file's tensors only when they are touched.
     """
     with open(path, "rb") as file:
-        if (start := file.read(len(_ZIP))) != _ZIP:
-            return read_old_format(start + file.read())
+        if file.read(len(_ZIP)) != _ZIP:
+            return read_old_format(file)
     return torch.load(path, "cpu", weights_only=True, mmap=mapped and zipfile.is_zipfile(path))

@@ -29,7 +29,7 @@ def old_format(content):
 def test_any_shape_type_and_view_comes_back(shape, dtype):
     whole = (9 * torch.randn(3, 2, *shape)).to(dtype)
     saved = {"whole": whole, "part": whole[1:].transpose(0, 1), "item": whole[2, 1]}
-    assert_identical(read_old_format(old_format(saved)), saved)
+    assert_identical(read_old_format(io.BytesIO(old_format(saved))), saved)
 
 
 def test_a_state_dict_comes_back_beside_parameters_and_a_command_line():
@@ -64,6 +64,6 @@ def test_code_in_a_file_is_refused_unrun():
 def test_a_file_cannot_claim_more_values_than_it_holds():
     count, claim = (pickle.dumps(number, 2)[2:-1] for number in (77, 2**40))
     with pytest.raises(EOFError, match="larger than the file"):
-        read_old_format(old_format(torch.ones(77)).replace(count, claim, 1))
+        read_old_format(io.BytesIO(old_format(torch.ones(77)).replace(count, claim, 1)))
     with pytest.raises(ValueError, match="larger than its bytes"):
-        read_old_format(old_format(torch.ones(1).expand(10**6, 10**6)))
+        read_old_format(io.BytesIO(old_format(torch.ones(1).expand(10**6, 10**6))))

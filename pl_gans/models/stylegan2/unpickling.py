@@ -4,6 +4,7 @@ Opened the usual way, such a file executes the source code that it embeds. Here,
 names that a file may use stands for a function of ours, and any other name ends the reading.
 """
 
+import io
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,7 @@ class _Unused:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "torch.storage._load_from_bytes": read_old_format,
+    "torch.storage._load_from_bytes": lambda content: read_old_format(io.BytesIO(content)),
     # The argument holds the module's source, which stays text, and its attributes as "state".
     "torch_utils.persistence._reconstruct_persistent_obj": lambda description: description,
     "numpy.dtype": lambda *_: _Unused(),
