@@ -1,4 +1,4 @@
-"""What the experiments on learning share: a short fit that is scored at given steps."""
+"""What the experiments on learning share: a short fit that is scored along the way."""
 
 import json
 import time
@@ -20,32 +20,35 @@ def clock():
 
 
 class Marks(L.Callback):
-    """Prints `score(module)` as JSON at each of the given steps, with the time spent training."""
+    """Prints `score(module)` as JSON at each mark, and stops the fit at the last.
 
-    def __init__(self, steps, score):
-        self.steps, self.score = steps, score
+    The marks count in `unit`: "step", or "seconds" spent training.
+    """
+
+    def __init__(self, marks, unit, score):
+        self.marks, self.unit, self.score = sorted(marks), unit, score
 
     def on_train_start(self, trainer, module):
         self.started = clock()
 
     def on_train_batch_end(self, trainer, module, *_):
-        if trainer.global_step in self.steps:
-            spent = clock() - self.started
-            point = {"step": trainer.global_step, "seconds": round(spent, 1)}
-            print(json.dumps(point | self.score(module)), flush=True)
+        spent = clock() - self.started
+        point = {"step": trainer.global_step, "seconds": round(spent, 1)}
+        if self.marks and point[self.unit] >= self.marks[0]:
+            print(json.dumps({"mark": self.marks.pop(0)} | point | self.score(module)), flush=True)
+            trainer.should_stop = not self.marks
             self.started = clock() - spent
 
 
-def train(flags, steps, score):
+def train(flags, marks, score, unit="step"):
     """Fit what these flags of `pl-gans fit` describe, in its precision and on one thread."""
     torch.set_num_threads(1)
     model, data = build(["--model.seed=0", *flags])
     precision = "bf16-mixed" if has_native_bf16(DEVICE.type, "auto") else "32-true"
     options = {"precision": precision, "limit_val_batches": 0, "devices": 1, **QUIET}
-    marks = Marks(steps, score)
-    L.Trainer(accelerator=DEVICE.type, max_steps=max(steps), callbacks=[marks], **options).fit(
-        model, data
-    )
+    options["max_steps"] = max(marks) if unit == "step" else 10**6
+    scoring = Marks(marks, unit, score)
+    L.Trainer(accelerator=DEVICE.type, callbacks=[scoring], **options).fit(model, data)
     return model
 
 

@@ -1,6 +1,7 @@
 """Time to quality: the DINOv2 distance of an unconditional model as it trains.
 
-    python -m benchmarks.quality train seen/ unseen/ --preset projected-gan >> curves.jsonl
+    python -m benchmarks.quality train cats/seen cats/unseen \\
+        --preset fastgan --seconds 120 360 >> curves.jsonl
     python -m benchmarks.quality plot curves.jsonl curves.png
 
 Further flags go to `pl-gans fit`. By default the images have 64 px, and the model `width=16`.
@@ -20,7 +21,7 @@ from pl_gans.metrics import Evaluator, Extractor, frechet_distance
 SAMPLES = 200
 
 
-def train(flags, seen, unseen, side, steps, name, grid):
+def train(flags, seen, unseen, side, steps, seconds, name, grid):
     network = Extractor("dinov2")
     known, others = (
         Evaluator(network, data.column("image"), 50, learning.DEVICE, progress=False)
@@ -32,6 +33,7 @@ def train(flags, seen, unseen, side, steps, name, grid):
         result = known.evaluate(learning.held(model.sample(SAMPLES, seed=0)))
         return {
             "name": name or model.preset,
+            "data": f"{Path(seen).resolve().parent.name}, {side} px",
             "seed": model.seed,
             "distance": result.scores["fd_dinov2"],
             "from unseen": frechet_distance(others.real_features().values, result.features.values),
@@ -40,7 +42,9 @@ def train(flags, seen, unseen, side, steps, name, grid):
         }
 
     small = f"--data.root={seen}", f"--data.image_size={side}", "--model.width=16"
-    model = learning.train([*small, *flags], steps, score)
+    model = learning.train(
+        [*small, *flags], seconds or steps, score, "seconds" if seconds else "step"
+    )
     if grid:
         write_image(
             to_grid(model.sample(32 if side < 256 else 8, seed=0), 8 if side < 256 else 4), grid
@@ -48,23 +52,31 @@ def train(flags, seen, unseen, side, steps, name, grid):
 
 
 def plot(flags, curves, out):
-    """Each name's median over the seeds, within their range."""
+    """A panel for each set and size, with each name's median over the seeds within their range."""
     from matplotlib.figure import Figure
 
-    points = defaultdict(lambda: defaultdict(list))
+    panels = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for line in curves.read_text().splitlines():
         if line.startswith("{"):
             point = json.loads(line)
-            points[point["name"]][point["step"]].append(point["distance"])
-    figure = Figure((6.4, 3.6), layout="constrained")
-    axes = figure.subplots()
-    for name, curve in sorted(points.items()):
-        steps, distances = zip(*sorted(curve.items()))
-        axes.plot(steps, list(map(statistics.median, distances)), "o-", label=name)
-        axes.fill_between(steps, list(map(min, distances)), list(map(max, distances)), alpha=0.2)
-    axes.set(xlabel="Steps", ylabel="Fréchet distance on DINOv2", xscale="log")
-    axes.grid(alpha=0.3)
-    axes.legend()
+            panels[point["data"]][point["name"]][point["mark"]].append(point)
+    rows, columns = -(-len(panels) // 2), min(2, len(panels))
+    figure = Figure((4.4 * columns, 3 * rows), layout="constrained")
+    for place, (title, names) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, place, title=title, xscale="log")
+        for name, curve in sorted(names.items()):
+            marks = [points for _, points in sorted(curve.items())]
+            seconds = [statistics.median(point["seconds"] for point in part) for part in marks]
+            distances = [[point["distance"] for point in part] for part in marks]
+            axes.plot(seconds, list(map(statistics.median, distances)), "o-", label=name)
+            axes.fill_between(seconds, [*map(min, distances)], [*map(max, distances)], alpha=0.2)
+        ticks = sorted({mark for curve in names.values() for mark in curve})
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.minorticks_off()
+        axes.grid(alpha=0.3)
+    figure.axes[0].legend()
+    figure.supxlabel("Seconds of training")
+    figure.supylabel("Fréchet distance on DINOv2")
     figure.savefig(out)
 
 
@@ -80,6 +92,7 @@ if __name__ == "__main__":
     training.add_argument("unseen", help="others of their kind")
     training.add_argument("--side", type=int, default=64)
     training.add_argument("--steps", type=int, nargs="+", default=[200, 400, 1200, 3600])
+    training.add_argument("--seconds", type=int, nargs="+", help="score at these times instead")
     training.add_argument("--name", help="that of the curve; by default the preset's")
     training.add_argument("--grid", type=Path, help="write the final samples here")
     plotting.set_defaults(run=plot)

@@ -124,6 +124,7 @@ def convert(model, *references):
 
 SMALL = {"image_size": 32}
 LATENT = SMALL | {"latent_size": 8}
+PROJECTED = LATENT | {"backbone": "test_resnet", "backbone_weights": Path("resnet.safetensors")}
 BLOCK = SMALL | {"blocks": 1}
 UPSCALING = BLOCK | {"lpips": False, "backbone_weights": Path("vgg.safetensors")}
 ENCODED = SMALL | {"encoders": Path("encoders")}
@@ -147,9 +148,9 @@ FAMILIES = {
     ),
     "projected-gan": Family(
         pl_gans.FastGANModule,
-        LATENT | {"backbone": "test_resnet", "backbone_weights": Path("resnet.safetensors")},
+        PROJECTED | {"head_width": 4, "patch_weight": 6.0, "augment": ["translation"]},
         FOLDER,
-        terms("adversarial", "adversarial"),
+        terms("adversarial patches", "adversarial"),
         sample,
     ),
     "dcgan": Family(
@@ -342,6 +343,9 @@ FAMILIES |= {
     )
     for name in ("fastgan", "stylegan2")
 }
+FAMILIES["projected-gan+paper"] = replace(
+    FAMILIES["projected-gan"], options=PROJECTED, reaches=terms("adversarial", "adversarial")
+)
 
 
 def having(part):

@@ -65,9 +65,18 @@ def for_fine_tuning(saved: SavedModel, preset: Config | None) -> Config:
         key: options[key] for key in options if key not in stated or roles.get(key) is Role.FIXED
     }
     config = preset or preset_of(saved)
+    kept |= _newer_than(saved, init_args(config, "model"), roles)
     if not preset_of(saved).get("model", {}).get("class_path"):
         config["model"] = {"init_args": stated}
     return with_model_options(config, kept)
+
+
+def _newer_than(saved: SavedModel, stated: Config, roles: Mapping[str, Role]) -> Config:
+    """Unsets what a preset has gained since this checkpoint was saved, so that its networks fit."""
+    shaping = {key for key in stated if roles.get(key) is Role.FIXED_IN_RUN}
+    if not any(saved.options.get(key) for key in shaping):  # It is of another kind, or an export.
+        return {}
+    return dict.fromkeys(shaping - saved.options.keys())
 
 
 def for_resuming(
@@ -96,6 +105,10 @@ def for_resuming(
         recorded = run.record.get("options", {}) if run else {}
         data = {key[5:]: recorded[key] for key in recorded if key.startswith("data.")}
         config = for_fine_tuning(saved, preset)
+        # The preset may have changed since, and a resumed run keeps to its own recipe.
+        config = config | {"model": config.get("model", {}) | {"init_args": {}}}
+        if size := saved.header.get("batch_size"):
+            data = {"batch_size": size} | data
         config = with_options(config, "data", saved.data | data | {"transform": None})
         limits = {
             key[8:]: recorded[key]

@@ -14,6 +14,7 @@ from pl_gans.losses.adversarial import (
     wasserstein_discriminator,
     wasserstein_generator,
 )
+from pl_gans.losses.patches import chamfer_distance
 from pl_gans.losses.penalties import (
     gradient_penalty,
     kl_divergence,
@@ -29,6 +30,7 @@ __all__ = [
     "AdversarialLoss",
     "VGGFeatures",
     "adversarial_loss",
+    "chamfer_distance",
     "gradient_penalty",
     "hinge",
     "hinge_discriminator",

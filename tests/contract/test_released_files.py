@@ -36,7 +36,8 @@ def test_a_released_file_gives_the_results_that_it_gave(preset, source):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_released_checkpoint_trains_on_to_the_losses_that_it_reached(preset, photos):
     expected = load_file(FORMAT_1 / preset / "expected.safetensors")
-    path, family, run = FORMAT_1 / preset / "last.ckpt", FAMILIES[preset], trainer(4)
+    family = FAMILIES[{"projected-gan": "projected-gan+paper"}.get(preset, preset)]
+    path, run = FORMAT_1 / preset / "last.ckpt", trainer(4)
     width = torch.load(path)["hyper_parameters"]["width"]
     run.fit(family.build(photos, width=width), family.data(photos), ckpt_path=path)
     del expected["result"]

@@ -16,6 +16,7 @@ CEILINGS = {
     "fastgan": 940,
     "fastgan-gp": 2490,
     "projected-gan": 575,
+    "projected-gan+paper": 575,
     "dcgan": 140,
     "wgan-gp": 440,
     "stylegan2": 2960,

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
+from scipy.spatial.distance import cdist
 
 from pl_gans import losses
 from pl_gans.errors import InputError
@@ -122,3 +123,25 @@ def test_a_failed_lpips_download_names_the_way_out(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(InputError, match="lpips_weights"):
         losses.LPIPS()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_chamfer_distance_equals_scipys_nearest_neighbours(seed):
+    torch.manual_seed(seed)
+    count, height, width = (int(torch.randint(1, limit, ())) for limit in (20, 40, 40))
+    fake, real = torch.randn(2, count, 5, height, width)
+    found = []
+    for start in range(0, count, 8):
+        grid = slice(None, None, math.ceil(height / 16)), slice(None, None, math.ceil(width / 16))
+        rows = (
+            maps[start : start + 8, :, *grid].movedim(1, 3).flatten(0, 2) for maps in (fake, real)
+        )
+        distances = cdist(*rows, "cosine")
+        found += [*(distances.min(0) + distances.min(1))]
+    assert losses.chamfer_distance(fake, real) == pytest.approx(sum(found) / len(found), abs=1e-5)
+
+
+def test_chamfer_distance_ignores_order_and_scale_and_notices_a_missing_kind():
+    real = torch.eye(4).view(4, 4, 1, 1)
+    assert losses.chamfer_distance(3 * real.flip(0), real) == 0
+    assert losses.chamfer_distance(real[[0, 0, 0, 0]], real) == 0.75

@@ -18,6 +18,7 @@ from pl_gans.randomness import seeded
 from pl_gans.transforms import DiffAugment
 from tests.families import FAMILIES
 from tests.support import (
+    REPOSITORY,
     TINY_FLAGS,
     assert_identical,
     fastgan,
@@ -28,7 +29,12 @@ from tests.support import (
     weights,
 )
 
-build = FAMILIES["projected-gan"].build
+build = FAMILIES["projected-gan+paper"].build
+
+
+def small_backbone(photos):
+    file = photos.parent / "resnet.safetensors"
+    return "--model.backbone=test_resnet", f"--model.backbone_weights={file}"
 
 
 def test_the_published_sizes():
@@ -110,8 +116,9 @@ def test_the_backbone_runs_twice_a_step_and_only_the_projection_is_saved(photos)
 @pytest.mark.parametrize(
     "name", ["test_vit", "test_efficientnet", "test_convnext", "swin_tiny_patch4_window7_224"]
 )
-def test_other_kinds_of_backbone_pass_gradients_to_grey_oblong_images(name):
-    model = fastgan(image_size=(32, 48), channels=1, backbone=name)
+@pytest.mark.parametrize("head_width", [None, 4])
+def test_other_kinds_of_backbone_pass_gradients_to_grey_oblong_images(name, head_width):
+    model = fastgan(image_size=(32, 48), channels=1, backbone=name, head_width=head_width)
     size = projected.backbone_input((32, 48), None)
     stages = list(projected.choose_stages(name, size))
     model.pretrained["backbone"] = TimmBackbone(name, size, stages, pretrained=False)
@@ -134,6 +141,8 @@ def test_a_fastgan_export_is_fine_tuned_against_a_backbone(checkpoint, photos):
     [
         ({"backbone": "hf-hub:someone/model"}, "Unknown backbone"),
         ({"penalty": "r1"}, "do not apply with a backbone"),
+        ({"patch_weight": -1}, "patch_weight"),
+        ({"head_width": 0}, "head_width"),
         ({"backbone": None}, "need the name of a `backbone`"),
         ({"backbone_weights": None, "backbone": "resnet18"}, "local copy as backbone_weights"),
     ],
@@ -148,10 +157,7 @@ def test_bad_options_are_refused_before_the_first_step(photos, options, message,
 
 
 def test_resume_keeps_projected_and_plain_runs_apart(photos, capsys):
-    own = [
-        "--model.backbone=test_resnet",
-        f"--model.backbone_weights={photos.parent}/resnet.safetensors",
-    ]
+    own = small_backbone(photos)
 
     def fit(preset, steps, *flags):
         common = [f"--data.root={photos}", f"--trainer.max_steps={steps}", "--resume", *TINY_FLAGS]
@@ -179,3 +185,59 @@ def test_a_loaded_model_scores_images_as_the_trained_one_does(photos):
     run.fit(model, folder(photos))
     loaded = pl_gans.load(run.checkpoint_callback.last_model_path)
     assert_identical(loaded.score(images), model.eval().score(images))
+
+
+def test_steps_with_learned_projections_and_patches_equal_a_loop_written_by_hand(photos):
+    batches = list(torch.rand(3, 4, 3, 32, 32, dtype=torch.float64) * 2 - 1)
+    model = FAMILIES["projected-gan"].build(photos, augment=[]).double()
+    generator, critic = map(copy.deepcopy, (model.generator, model.discriminator))
+    trainer(3, precision="64-true").fit(model, loader(batches))
+    backbone = model.pretrained["backbone"]
+
+    def judge(maps):
+        return torch.cat([head(part).flatten() for head, part in zip(critic.heads, maps)])
+
+    def chamfer(*maps):
+        fake, real = (part.movedim(1, 3).flatten(0, 2) for part in maps)
+        distances = 1 - F.cosine_similarity(fake[:, None], real[None], dim=2)
+        return distances.amin(0).mean() + distances.amin(1).mean()
+
+    generator_adam, critic_adam = (
+        torch.optim.Adam(net.parameters(), 2e-4, (0.0, 0.99)) for net in (generator, critic)
+    )
+    torch.set_default_dtype(torch.float64)
+    try:
+        for step, images in enumerate(batches):
+            with seeded(model.seed, "step", step, 0):
+                fake = generator(torch.randn(4, 8))
+            real, missed = backbone(images), F.relu(1 - judge(backbone(images))).mean()
+            critic_adam.zero_grad()
+            (missed + F.relu(1 + judge(backbone(fake.detach()))).mean()).backward()
+            critic_adam.step()
+            generator_adam.zero_grad()
+            patches = sum(map(chamfer, backbone(fake), real)) / 2
+            (6 * patches - judge(backbone(fake)).mean()).backward()
+            generator_adam.step()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    ours = [part.state_dict() for part in (model.generator, model.discriminator)]
+    torch.testing.assert_close(
+        ours, [generator.state_dict(), critic.state_dict()], atol=1e-6, rtol=0
+    )
+
+
+@pytest.mark.parametrize("preset", [[], ["--preset=projected-gan"]])
+@pytest.mark.parametrize("start", ["--finetune", "--ckpt_path"])
+def test_a_released_checkpoint_keeps_its_discriminator_under_the_preset(photos, start, preset):
+    saved = torch.load(REPOSITORY / "tests/formats/1/projected-gan/last.ckpt")
+    saved["pl_gans"]["batch_size"] = 3  # Unlike that of any preset.
+    torch.save(saved, source := "last.ckpt")
+    flags = [flag for flag in TINY_FLAGS if "width" not in flag and "batch" not in flag]
+    flags += [*preset, f"--data.root={photos}", *small_backbone(photos), "--trainer.max_steps=3"]
+    main(["fit", f"{start}={source}", *flags])
+    model = pl_gans.load(*Path("runs").iterdir())
+    assert_identical(weights(model.projection), weights(pl_gans.load(source).projection))
+    assert isinstance(model.projection, projected.Projection)
+    if start == "--ckpt_path":
+        assert model.patch_weight == 0 and model.augment.operations == ("color", "translation")
+        assert torch.load(*Path().glob("runs/*/last.ckpt"))["pl_gans"]["batch_size"] == 3

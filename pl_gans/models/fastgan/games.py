@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pl_gans.core.batches import Batch
-from pl_gans.losses import hinge, hinge_discriminator, wasserstein_generator
+from pl_gans.losses import chamfer_distance, hinge, hinge_discriminator, wasserstein_generator
 from pl_gans.models.fastgan import networks
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class HingeGame:
             features = self._features(fake := module.augment(drawn))
         outputs = {"real": batch["image"], "fake": drawn.detach()}
         with module.updating("discriminator") as minimize:
-            real_logits = discriminator(self._features(real), *labels)
+            real_logits = discriminator(real_features := self._features(real), *labels)
             detached = [part.detach() for part in features] if self.projection else fake.detach()
             fake_logits = discriminator(detached, *labels)
             minimize(
@@ -111,6 +111,7 @@ class HingeGame:
             with module.updating("generator") as minimize:
                 minimize(
                     adversarial=wasserstein_generator(discriminator(features, *labels)),
+                    **self._patch_loss(features, real_features),
                     **module.extra_losses("generator", batch, outputs | {"fake": drawn}),
                 )
         return real_logits
@@ -118,6 +119,13 @@ class HingeGame:
     def score(self, images: Tensor, *labels: Tensor) -> Tensor:
         logits = self.module.discriminator(self._features(images), *labels)
         return logits.reshape(len(images), -1).mean(1)
+
+    def _patch_loss(self, fake: Any, real: Any) -> dict[str, Tensor]:
+        if not (weight := self.module.patch_weight):
+            return {}
+        # The two coarsest maps tell parts of things apart, where finer ones hold only textures.
+        distances = list(map(chamfer_distance, fake[-2:], real[-2:]))
+        return {"patches": torch.stack(distances).mean() * weight}
 
     def _features(self, images: Tensor) -> Any:
         if not self.projection:

@@ -62,6 +62,10 @@ class FastGANModule(SamplerModule):
             plain hinge loss, with no decoders.
         conditional: Learn the classes of a `LabelledImageDataModule`, and draw them on request.
             Your own networks then take N x classes one-hot labels as their second argument.
+        head_width: With a `backbone`: the channels of heads that each learn a projection of one of
+            its maps. `None` is the paper's discriminator, behind a frozen random projection.
+        patch_weight: With a `backbone`: the weight of the Chamfer distance between the generated
+            and the real images' local features, which guides the generator from the first step.
     """
 
     family = "fastgan"
@@ -92,6 +96,8 @@ class FastGANModule(SamplerModule):
         generator: nn.Module | None = None,
         discriminator: nn.Module | None = None,
         conditional: Fixed[bool] = False,
+        head_width: FixedInRun[int | None] = None,
+        patch_weight: float = 0.0,
     ) -> None:
         super().__init__(compiled, micro_batches, seed, optimization)
         self.save_hyperparameters(ignore=["generator", "discriminator"])
@@ -101,6 +107,8 @@ class FastGANModule(SamplerModule):
         require_choice("channels", channels, (1, 3, 4))
         require_choice("reconstruction", reconstruction, ("mse", "lpips"))
         require_size(width=width, latent_size=latent_size, side=backbone_size)
+        require_size(head_width=head_width)
+        require_at_least(0, patch_weight=patch_weight)
         require_at_least(1, critic_steps=critic_steps)
         require_at_least(32, backbone_size=backbone_size)
         if backbone and (penalty or discriminator):
@@ -110,13 +118,17 @@ class FastGANModule(SamplerModule):
                 "freeze_discriminator and reconstruction do not apply with a backbone, or with "
                 "your own discriminator."
             )
-        if not backbone and (backbone_weights or backbone_size):
-            raise InputError("backbone_weights and backbone_size need the name of a `backbone`.")
+        if not backbone and (backbone_weights or backbone_size or head_width or patch_weight):
+            raise InputError(
+                "backbone_weights, backbone_size, head_width and patch_weight need the name of a "
+                "`backbone`. To train without one, use the preset fastgan."
+            )
         self.width, self.critic_steps, self.average_decay = width, critic_steps, average_decay
         self.output_tanh = min(size) == 1024 if output_tanh is None else output_tanh
         self.reconstruction, self.freeze_discriminator = reconstruction, freeze_discriminator
         self.backbone, self.backbone_weights = backbone, backbone_weights
-        self.backbone_size = backbone_size
+        self.backbone_size, self.head_width = backbone_size, head_width
+        self.patch_weight = patch_weight
         self.penalty = LazyPenalty(penalty, penalty_weight, penalty_every)
         self.augment = AdaptiveAugment() if augment == "ada" else DiffAugment(augment or ())
         if reconstruction == "lpips":
@@ -162,8 +174,14 @@ class FastGANModule(SamplerModule):
     def _build_projected(self, name: str, classes: int) -> None:
         size = projected.backbone_input(self.image_shape[1:], self.backbone_size)
         stages = projected.choose_stages(name, size)
-        self.projection = projected.Projection(list(stages.values()), self.width)
-        self.discriminator = projected.Discriminator(self.projection.shapes, self.width, classes)
+        shapes = list(stages.values())
+        if self.head_width:
+            self.projection: nn.Module = nn.Identity()
+            heads = [projected.projecting_head(shape, self.head_width) for shape in shapes]
+        else:
+            self.projection = mixing = projected.Projection(shapes, self.width)
+            heads = [projected.widening_head(shape, self.width) for shape in mixing.shapes]
+        self.discriminator = projected.Discriminator(heads, classes)
         self.game = HingeGame(self, self.projection)
         build = partial(TimmBackbone, name, size, list(stages), self.backbone_weights)
         self.add_pretrained("backbone", build, scores=True)

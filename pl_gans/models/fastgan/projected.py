@@ -1,7 +1,8 @@
 """The projected discriminator (Sauer et al., NeurIPS 2021, arXiv 2111.01007).
 
 A frozen backbone gives maps from fine to coarse, a `Projection` mixes them, and a `Discriminator`,
-the only trained part, judges the mixed maps.
+the only trained part, judges the mixed maps. Or there is no mixing, and each of the discriminator's
+heads learns a projection of its own, as in StyleGAN-T (Sauer et al., ICML 2023, arXiv 2301.09515).
 """
 
 from collections.abc import Sequence
@@ -77,29 +78,44 @@ def _resized(maps: Tensor, size: Sequence[int]) -> Tensor:
     return maps if maps.shape[2:] == size else F.interpolate(maps, size, mode="bilinear")
 
 
-def _head(shape: Sequence[int], width: int) -> nn.Module:
-    inputs, side = shape[0], min(shape[1:])
-    halvings = max(1, (side // (JUDGED_SIDE + 1)).bit_length())
-    layers = nn.Sequential()
-    for remaining in reversed(range(halvings)):
+def _halvings(shape: Sequence[int]) -> int:
+    return (min(shape[1:]) // (JUDGED_SIDE + 1)).bit_length()
+
+
+def _block(inputs: int, outputs: int, *geometry: int) -> list[nn.Module]:
+    convolution = SpectralConvolution(inputs, outputs, *geometry)
+    return [convolution, batch_norm(outputs), nn.LeakyReLU(0.2, inplace=True)]
+
+
+def widening_head(shape: Sequence[int], width: int) -> nn.Sequential:
+    """The paper's head, for one of a `Projection`'s maps."""
+    inputs, layers = shape[0], nn.Sequential()
+    for remaining in reversed(range(max(1, _halvings(shape)))):
         outputs = HEAD_WIDTH * width >> min(remaining, 3)
-        halve = SpectralConvolution(inputs, outputs, 4, 2, 1)
-        layers.extend([halve, batch_norm(outputs), nn.LeakyReLU(0.2, inplace=True)])
+        layers.extend(_block(inputs, outputs, 4, 2, 1))
         inputs = outputs
     return layers.append(SpectralConvolution(inputs, 1, 4))
 
 
+def projecting_head(shape: Sequence[int], channels: int) -> nn.Sequential:
+    """A head for one of the backbone's own maps, which a 1 x 1 convolution brings to `channels`."""
+    layers = nn.Sequential(*_block(shape[0], channels, 1))
+    for _ in range(_halvings(shape)):
+        layers.extend(_block(channels, channels, 4, 2, 1))
+    return layers.append(SpectralConvolution(channels, 1, 3))
+
+
 class Discriminator(nn.Module):
-    """A small network for each of a `Projection`'s maps. It returns all their logits, N x K.
+    """One of the `heads` for each map. It returns all their logits, N x K.
 
     With `classes`, it also takes their labels.
     """
 
-    def __init__(self, shapes: Sequence[Sequence[int]], width: int, classes: int = 0) -> None:
+    def __init__(self, heads: Sequence[Any], classes: int = 0) -> None:
         super().__init__()
-        self.heads = nn.ModuleList(_head(shape, width) for shape in shapes)
+        self.heads = nn.ModuleList(heads)
         if classes:
-            terms = (LabelProjection(HEAD_WIDTH * width, classes) for _ in shapes)
+            terms = (LabelProjection(head[-1].weight.shape[-1], classes) for head in heads)
             self.label_projections: Any = nn.ModuleList(terms)
 
     def forward(self, maps: Sequence[Tensor], labels: Tensor | None = None) -> Tensor:
