@@ -30,7 +30,9 @@ if __name__ == "__main__":
     )
     parser.add_argument("--steps", type=int, help="timed steps a case: 8 on a CPU, 50 on CUDA")
     parser.add_argument("--compiled", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--cases", nargs="+", choices=CASES, help="only these of `families`")
+    parser.add_argument(
+        "--cases", nargs="+", choices=CASES, help="only these of `families` or `precisions`"
+    )
     options = parser.parse_args()
     hardware = (
         torch.cuda.get_device_name() if options.device == "cuda" else f"{os.cpu_count()} CPU cores"

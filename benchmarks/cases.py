@@ -85,6 +85,7 @@ CASES = {
     "csd": Case(f"{PHOTOS} {VGG19} --model.pretraining_steps=0", upscale),
     # A pyramid that begins with the size and width at which the published one ends.
     "singan": Case(f"{PHOTO} --model.min_size=186 --model.width=128 {SIFID}", sample),
+    "singan, 96 px": Case(f"{PHOTO} --model.min_size=96 --model.width=64 {SIFID}", sample),
     "damsm": Case(f"{PHOTOS} {INCEPTION}", match),
     "attngan": Case(f"{PHOTOS} {ENCODERS}", draw),
     "dmfont": Case("--data.root=glyphs", write),
@@ -95,7 +96,8 @@ CASES = {
     "adain-vc": Case(VOICES, convert(references="voices/high/0.wav")),
 }
 # For slow CPUs.
-SMALL_BATCHES = {"lffont": 2, "mxfont": 2, "real-esrgan": 2, "hifigan": 4}
+SMALL_BATCHES = {"csd": 1, "dmfont": 1, "hifigan": 4, "damsm": 8, "adain-vc": 32}
+SMALL_BATCHES |= dict.fromkeys(("stargan", "attngan", "lffont", "mxfont", "real-esrgan"), 2)
 CASES |= {
     f"{name}, batch {size}": CASES[name]._replace(
         flags=f"{CASES[name].flags} --data.batch_size={size}"

@@ -39,6 +39,7 @@ LOOPS = {
 LOOPS |= {
     f"{name}, batch {size}": partial(LOOPS[name], batch_size=size)
     for name, size in SMALL_BATCHES.items()
+    if name in LOOPS
 }
 
 

@@ -101,6 +101,8 @@ def shrunk(words, photos):
         return words
     if words[0] == "fit":
         family = FAMILIES[words[words.index("--preset") + 1] if "--preset" in words else "fastgan"]
+        if "resnet18.tv_in1k" in words:
+            family = FAMILIES["projected-gan+paper"]
         sections = {
             "model": {
                 key: value for key, value in family.tiny(photos).items() if key != "encoders"

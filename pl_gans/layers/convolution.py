@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Pair = tuple[int, int]
+from pl_gans.layers import kernel_gradient
+from pl_gans.layers.kernel_gradient import Pair, windows
 
 # With so few positions in the batch, repacking so large a kernel takes longer than applying it.
 FEW_POSITIONS, LARGE_KERNEL = 128, 2**18
@@ -48,6 +49,8 @@ def convolve(
             return _as_product(features, kernel, bias, stride, padding)
         if len(kernel) <= FEW_OUTPUTS and kernel.shape[3] >= WIDE_KERNEL and stride == (1, 1):
             return _by_columns(features, kernel, bias, padding)
+        if kernel_gradient.suits(kernel, len(features) * height * width):
+            return kernel_gradient.convolve(features, kernel, bias, stride, padding, False)
     return F.conv2d(features, kernel, bias, stride, padding)
 
 
@@ -59,8 +62,18 @@ def convolve_transposed(
     padding: Pair = (0, 0),
 ) -> Tensor:
     """N x inputs x H x W through a kernel of inputs x outputs x height x width."""
-    if not (_may_detour(features) and _suits_product(len(features), features.shape[2:], kernel)):
-        return F.conv_transpose2d(features, kernel, bias, stride, padding)
+    if _may_detour(features):
+        if _suits_product(len(features), features.shape[2:], kernel):
+            return _as_transposed_product(features, kernel, bias, stride, padding)
+        if kernel_gradient.suits(kernel, features.numel() // len(kernel)):
+            return kernel_gradient.convolve(features, kernel, bias, stride, padding, True)
+    return F.conv_transpose2d(features, kernel, bias, stride, padding)
+
+
+def _as_transposed_product(
+    features: Tensor, kernel: Tensor, bias: Tensor | None, stride: Pair, padding: Pair
+) -> Tensor:
+    """Each pixel times the whole kernel, and then the sum where these patches overlap."""
     patches = features.permute(0, 2, 3, 1).flatten(0, 2) @ kernel.permute(0, 2, 3, 1).flatten(1)
     columns = patches.view(len(features), -1, math.prod(kernel.shape[2:]), kernel.shape[1])
     size = tuple(
@@ -76,9 +89,7 @@ def _as_product(
     features: Tensor, kernel: Tensor, bias: Tensor | None, stride: Pair, padding: Pair
 ) -> Tensor:
     """Each window as a row, times the channels-last kernel as it is stored."""
-    pixels = F.pad(features.permute(0, 2, 3, 1), (0, 0, *[padding[1]] * 2, *[padding[0]] * 2))
-    windows = pixels.unfold(1, kernel.shape[2], stride[0]).unfold(2, kernel.shape[3], stride[1])
-    rows = windows.permute(0, 1, 2, 4, 5, 3).flatten(3).contiguous()
+    rows = windows(features, kernel.shape[2:], stride, padding).flatten(3).contiguous()
     return F.linear(rows, kernel.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
 
 

@@ -1,6 +1,7 @@
 """The convolutions' detours against torch's own, in output and in first and second derivative."""
 
 import pickle
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from pl_gans.layers import convolution, prepare_convolutions
+from pl_gans.layers import convolution, kernel_gradient, prepare_convolutions
 
 
 def pairs(low, high):
@@ -40,6 +41,51 @@ def test_products_equal_convolutions(transposed, count, size, extent, stride, pa
     ours = convolution.convolve_transposed if transposed else convolution.convolve
     with mock.patch.object(convolution, "LARGE_KERNEL", 0), mock.patch.object(F, name, None):
         torch.testing.assert_close(derivatives(ours, *arguments), expected)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@given(
+    st.integers(1, 5),
+    pairs(4, 9),
+    pairs(1, 4),
+    pairs(1, 3),
+    pairs(0, 1),
+    st.integers(1, 100),
+    st.booleans(),
+)
+def test_kernel_gradients_by_chunks_equal_the_librarys(
+    transposed, count, size, extent, stride, padding, chunk, biased
+):
+    kernel = draw(*((3, 5) if transposed else (5, 3)), *extent)
+    arguments = draw(count, 3, *size), kernel, draw(5) if biased else None, stride, padding
+    ours = partial(kernel_gradient.convolve, transposed=transposed)
+    found = []
+    with mock.patch.multiple(kernel_gradient, CHUNK_VALUES=0, CHUNK_WINDOWS=chunk):
+        for function in (ours, F.conv_transpose2d if transposed else F.conv2d):
+            inputs = [part for part in arguments[:3] if part is not None]
+            plain = torch.autograd.grad(function(*arguments).relu_().square().sum(), inputs)
+            found.append((plain, derivatives(function, *arguments)))
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+def test_only_a_needed_float32_gradient_on_such_a_cpu_is_a_product(kind):
+    prepare_convolutions(layer := kind(3, 5, 3))
+    maps = torch.randn(2, 3, 16, 16, requires_grad=True)
+
+    def products(wanted=layer.weight, slow=True, work=0, bf16=False):
+        with (
+            mock.patch.multiple(kernel_gradient, SLOW_LIBRARY=slow, LEAST_WORK=work),
+            mock.patch.object(kernel_gradient, "windows", wraps=kernel_gradient.windows) as calls,
+            torch.autocast("cpu", enabled=bf16),
+        ):
+            torch.autograd.grad(layer(maps).sum(), wanted)
+        return calls.call_count
+
+    assert products() == 1
+    assert (
+        products(maps) == products(slow=False) == products(work=2**20) == products(bf16=True) == 0
+    )
 
 
 @given(

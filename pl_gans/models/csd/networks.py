@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.layers import prepare_convolutions
+from pl_gans.layers.convolution import convolve
 
 DIV2K_MEAN = (0.4488, 0.4371, 0.4040)
 STAGE_WEIGHTS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1)
@@ -22,7 +23,7 @@ class _Slimmable(nn.Conv2d):
     def forward(self, features: Tensor, outputs: int) -> Tensor:  # type: ignore[override]
         assert self.bias is not None
         kernel = self.weight[:outputs, : features.shape[1]]
-        return F.conv2d(features, kernel, self.bias[:outputs], padding=1)
+        return convolve(features, kernel, self.bias[:outputs], padding=(1, 1))
 
 
 class SlimmableEDSR(nn.Module):

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pl_gans.layers import SpectralLayer
+from pl_gans.layers.convolution import convolve
 from pl_gans.layers.polyphase import convolve_1d
 
 
@@ -45,7 +46,7 @@ class ColumnConvolution(WeightNormLayer):
         self.stride, self.padding = (stride, 1), (size // 2, 0)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return F.conv2d(maps, self.kernel()[..., None], self.bias, self.stride, self.padding)
+        return convolve(maps, self.kernel()[..., None], self.bias, self.stride, self.padding)
 
 
 class RowUpsampling(WeightNormLayer):
