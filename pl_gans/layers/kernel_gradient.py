@@ -86,7 +86,7 @@ class _Convolution(torch.autograd.Function):
         stride, padding, _, transposed, *_ = context.geometry
         for_features, _, for_bias, *_ = context.needs_input_grad
         # A gradient penalty asks for the features' gradient alone, though the kernel has one too.
-        for_kernel = torch._C._will_engine_execute_node(kernel.grad_fn)  # type: ignore[attr-defined]
+        for_kernel = torch._C._will_engine_execute_node(kernel.grad_fn)
         # The library's own can be differentiated again without keeping every window.
         as_product = for_kernel and not torch.is_grad_enabled()
         wanted = for_features, for_kernel and not as_product, False
