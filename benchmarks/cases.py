@@ -83,6 +83,10 @@ CASES = {
     "real-esrgan": Case(f"{PHOTOS} {VGG19} --model.pretraining_steps=0", upscale),
     "real-esrgan, pretraining": Case(f"{PHOTOS} {VGG19}", upscale),
     "csd": Case(f"{PHOTOS} {VGG19} --model.pretraining_steps=0", upscale),
+    "csd, batch 1": Case(
+        f"{PHOTOS} {VGG19} --model.pretraining_steps=0 --data.batch_size=1 --model.negatives=1",
+        upscale,
+    ),
     # A pyramid that begins with the size and width at which the published one ends.
     "singan": Case(f"{PHOTO} --model.min_size=186 --model.width=128 {SIFID}", sample),
     "singan, 96 px": Case(f"{PHOTO} --model.min_size=96 --model.width=64 {SIFID}", sample),
@@ -96,7 +100,7 @@ CASES = {
     "adain-vc": Case(VOICES, convert(references="voices/high/0.wav")),
 }
 # For slow CPUs.
-SMALL_BATCHES = {"csd": 1, "dmfont": 1, "hifigan": 4, "damsm": 8, "adain-vc": 32}
+SMALL_BATCHES = {"dmfont": 1, "hifigan": 4, "damsm": 8, "adain-vc": 32}
 SMALL_BATCHES |= dict.fromkeys(("stargan", "attngan", "lffont", "mxfont", "real-esrgan"), 2)
 CASES |= {
     f"{name}, batch {size}": CASES[name]._replace(

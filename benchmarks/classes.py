@@ -3,7 +3,7 @@
     python -m benchmarks.classes accuracy flowers/ --steps 1000 4000
     python -m benchmarks.classes rare flowers/ tulips
 
-The models have `width=16`, and the images 64 px.
+The models have `width=16`, and the images 64 px. Further flags go to `pl-gans fit`.
 """
 
 import argparse
@@ -23,9 +23,9 @@ from pl_gans.metrics import Evaluator, Extractor, frechet_distance
 SIDE, SAMPLES, RARE = 64, 100, 15
 
 
-def fit(root, preset, steps, score, *flags):
+def fit(root, recipe, steps, score, *flags):
     small = f"--data.image_size={SIDE}", "--model.width=16"
-    return train([f"--preset={preset}", f"--data.root={root}", *small, *flags], steps, score)
+    return train([*recipe, f"--data.root={root}", *small, *flags], steps, score)
 
 
 def linear_probe(features, labels):
@@ -39,7 +39,7 @@ def linear_probe(features, labels):
     return lambda rows: layer(rows).argmax(1)
 
 
-def accuracy(root, preset, steps, grid):
+def accuracy(root, recipe, steps, grid):
     """The share of samples that a probe, fitted to the real images, gives the requested class."""
     data = pl_gans.LabelledImageDataModule(root, image_size=SIDE, held_out=0)
     network, labels = Extractor("dinov2"), data.column("label").whole()
@@ -65,12 +65,12 @@ def accuracy(root, preset, steps, grid):
             }
         return {"right": right.float().mean().item()} | scores
 
-    model = fit(root, preset, steps, score, "--model.conditional=true", "--data.held_out=0")
+    model = fit(root, recipe, steps, score, "--model.conditional=true", "--data.held_out=0")
     if grid:
         write_image(to_grid(model.preview(8 * len(model.labels), 0), 1), grid)
 
 
-def rare(root, name, preset, steps, grid):
+def rare(root, name, recipe, steps, grid):
     """One class cut to 15 images: its distance from those left out, trained alone and with all."""
     with tempfile.TemporaryDirectory() as folder:
         kept, unseen = shutil.copytree(root, Path(folder, "kept")), Path(folder, "unseen")
@@ -97,8 +97,8 @@ def rare(root, name, preset, steps, grid):
             }
 
         conditional = "--model.conditional=true", "--data.held_out=0", "--data.balance=0.5"
-        fit(kept, preset, steps, score, *conditional)
-        fit(kept / name, preset, steps, score)
+        fit(kept, recipe, steps, score, *conditional)
+        fit(kept / name, recipe, steps, score)
     if grid:
         write_image(to_grid(torch.cat(rows), 8), grid)
 
@@ -107,13 +107,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.classes", description=__doc__)
     commands = parser.add_subparsers(required=True)
     for run, names in ((accuracy, ["root"]), (rare, ["root", "name"])):
-        command = commands.add_parser(run.__name__, help=run.__doc__)
+        command = commands.add_parser(run.__name__, help=run.__doc__, allow_abbrev=False)
         command.set_defaults(run=run)
         for argument in names:
             command.add_argument(argument)
         command.add_argument("--preset", default="projected-gan")
         command.add_argument("--steps", type=int, nargs="+", default=[4000])
         command.add_argument("--grid", type=Path, help="write some samples here")
-    options = vars(parser.parse_args())
+    known, flags = parser.parse_known_args()
+    options = vars(known)
+    options["recipe"] = [f"--preset={options.pop('preset')}", *flags]
     torch.manual_seed(0)
     options.pop("run")(**options)
