@@ -57,11 +57,14 @@ def _summed_products(maps: Tensor, patches: Tensor) -> Tensor:
     # All windows at once would be many times the map's size, and far outside the cache.
     count = torch.get_num_threads() * max(CHUNK_WINDOWS, CHUNK_VALUES // total.shape[1])
     images, rows = max(1, count // (height * width)), max(1, count // width)
+    # One buffer serves all chunks, since a fresh one for each makes the copy many times slower.
+    space = maps.new_empty(patches[:images, :rows].numel())
     for some_maps, some_patches in zip(
         maps.permute(0, 2, 3, 1).split(images), patches.split(images)
     ):
         for left, right in zip(some_maps.split(rows, 1), some_patches.split(rows, 1)):
-            total.addmm_(left.flatten(0, 2).T, right.reshape(-1, total.shape[1]))
+            copied = space[: right.numel()].view(right.shape).copy_(right)
+            total.addmm_(left.flatten(0, 2).T, copied.view(-1, total.shape[1]))
     return total.view(-1, *window).permute(0, 3, 1, 2)
 
 
