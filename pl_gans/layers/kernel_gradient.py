@@ -57,7 +57,7 @@ def _summed_products(maps: Tensor, patches: Tensor) -> Tensor:
     # All windows at once would be many times the map's size, and far outside the cache.
     count = torch.get_num_threads() * max(CHUNK_WINDOWS, CHUNK_VALUES // total.shape[1])
     images, rows = max(1, count // (height * width)), max(1, count // width)
-    # One buffer serves all chunks, since a fresh one for each makes the copy many times slower.
+    # One buffer serves all chunks, since copying into a fresh one for each can be slow.
     space = maps.new_empty(patches[:images, :rows].numel())
     for some_maps, some_patches in zip(
         maps.permute(0, 2, 3, 1).split(images), patches.split(images)
