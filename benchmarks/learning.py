@@ -32,6 +32,8 @@ class Marks(L.Callback):
         self.started = clock()
 
     def on_train_batch_end(self, trainer, module, *_):
+        if self.unit == "step" and trainer.global_step not in self.marks:
+            return  # Reading the clock would wait for a GPU.
         spent = clock() - self.started
         point = {"step": trainer.global_step, "seconds": round(spent, 1)}
         if self.marks and point[self.unit] >= self.marks[0]:

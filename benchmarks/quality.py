@@ -70,7 +70,7 @@ def plot(flags, curves, out):
             distances = [[point["distance"] for point in part] for part in marks]
             axes.plot(seconds, list(map(statistics.median, distances)), "o-", label=name)
             axes.fill_between(seconds, [*map(min, distances)], [*map(max, distances)], alpha=0.2)
-        ticks = sorted({mark for curve in names.values() for mark in curve})
+        ticks = sorted({int(spent) for line in axes.lines for spent in line.get_xdata()})
         axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
         axes.grid(alpha=0.3)
